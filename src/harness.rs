@@ -41,8 +41,8 @@ pub fn decoder(data: &[u8]) {
         link: LinkType(LINK_TYPES[usize::from(choice & 7)]),
     });
     batch.decode();
-    assert!(!batch.packets.is_empty());
-    assert!(batch.packets.iter().all(|packet| frame.starts_with(batch.headers(packet))));
+    assert!(!batch.briefs.is_empty());
+    assert!(batch.briefs.iter().all(|brief| frame.starts_with(batch.headers(&batch.packet(brief)))));
 }
 
 /// The facts must survive a digest, and the report must render in every form.

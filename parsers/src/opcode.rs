@@ -156,7 +156,9 @@ const NAMES: [&str; 30] = [
 ];
 
 impl Opcode {
+    pub const WRITE_FIRST: Self = Self(0x06);
     pub const WRITE_MIDDLE: Self = Self(0x07);
+    pub const READ_REQUEST: Self = Self(0x0c);
     pub const ACK: Self = Self(0x11);
     pub const READ_RESPONSE_ONLY: Self = Self(0x10);
     #[inline]

@@ -3,15 +3,14 @@
 use super::framer::{Guess, Sink, Stop};
 use super::{Extent, Interface, LinkType, Note, Record};
 use crate::base::{limits::RECORD_BYTES, time::Nanos};
-use pcap_parser::{parse_pcap_frame, parse_pcap_frame_be, parse_pcap_frame_modified, parse_pcap_header};
+use pcap_parser::parse_pcap_header;
 
 /// After damage, a record must be this near in time to the last good one.
 const RESYNC_SECONDS: u32 = 86_400;
 
 pub(super) struct Pcap {
     big_endian: bool,
-    /// The patched format of some old Linux systems, with eight more bytes for each record.
-    modified: bool,
+    header_len: usize,
     tick_ns: u32,
     link: LinkType,
     last_second: Option<u32>,
@@ -24,7 +23,8 @@ impl Pcap {
         let nano = matches!(header.magic_number, 0xa1b2_3c4d | 0x4d3c_b2a1);
         let pcap = Self {
             big_endian: header.is_bigendian(),
-            modified: header.is_modified_format(),
+            // The patched format of some old Linux systems has eight more bytes for each record.
+header_len: if header.is_modified_format() { 24 } else { 16 },
             tick_ns: if nano { 1 } else { 1000 },
             // The upper half of the field describes the FCS.
             link: LinkType(header.network.0 as u16),
@@ -42,39 +42,30 @@ impl Pcap {
             && original as usize <= 16 * RECORD_BYTES
     }
 
+    #[inline(always)]
     fn header(&self, input: &[u8]) -> Option<[u32; 4]> {
         let (words, _) = input.first_chunk::<16>()?.as_chunks::<4>();
-        let word = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-        Some(std::array::from_fn(|at| word(words[at])))
+        let words = std::array::from_fn(|at| u32::from_le_bytes(words[at]));
+        Some(if self.big_endian { words.map(u32::swap_bytes) } else { words })
     }
 
     pub fn records<'a>(&mut self, mut input: &'a [u8], sink: &mut Sink<'_>) -> (&'a [u8], Stop) {
-        const IMPOSSIBLE: Stop = Stop::Damage("a record header has an impossible length or time");
-        loop {
-            let parsed = match (self.big_endian, self.modified) {
-                (false, false) => parse_pcap_frame(input),
-                (false, true) => parse_pcap_frame_modified(input),
-                (true, _) => parse_pcap_frame_be(input),
-            };
-            let Ok((rest, block)) = parsed else {
-                let sound = self
-                    .header(input)
-                    .is_none_or(|[_, fraction, captured, original]| self.plausible(fraction, captured, original));
-                return (input, if sound { Stop::NeedMore } else { IMPOSSIBLE });
-            };
-            if !self.plausible(block.ts_usec, block.caplen, block.origlen) {
-                return (input, IMPOSSIBLE);
+        while let Some([second, fraction, captured, original]) = self.header(input) {
+            if !self.plausible(fraction, captured, original) {
+                return (input, Stop::Damage("a record header has an impossible length or time"));
             }
-            self.last_second = Some(block.ts_sec);
+            let Some((record, rest)) = input.split_at_checked(self.header_len + captured as usize) else { break };
+            self.last_second = Some(second);
             sink.records.push(Record {
-                time: Nanos(i64::from(block.ts_sec) * 1_000_000_000 + i64::from(block.ts_usec) * i64::from(self.tick_ns)),
-                data: Extent::of(block.data, sink.bytes),
-                original_len: block.origlen.max(block.caplen),
+                time: Nanos(i64::from(second) * 1_000_000_000 + i64::from(fraction) * i64::from(self.tick_ns)),
+                data: Extent::of(&record[self.header_len..], sink.bytes),
+                original_len: original.max(captured),
                 interface: 0,
                 link: self.link,
             });
             input = rest;
         }
+        (input, Stop::NeedMore)
     }
 
     /// Records have no magic number, so it takes two likely headers in a row.
@@ -92,7 +83,7 @@ impl Pcap {
         }
         let mut rest = input;
         for _ in 0..if near_last { 1 } else { 3 } {
-            let length = self.header(rest).map_or(0, |header| header[2] as usize) + if self.modified { 24 } else { 16 };
+            let length = self.header(rest).map_or(0, |header| header[2] as usize) + self.header_len;
             let Some(after) = rest.get(length..) else { return Guess::NeedMore };
             rest = after;
             match self.header(rest) {

@@ -4,7 +4,7 @@
 
 use super::{Note, Record, pcapng::Pcapng};
 use crate::base::limits::{TIME_SPAN, WARNINGS_PER_FILE};
-use crate::base::time::Nanos;
+use crate::base::time::{Nanos, Window};
 
 /// Smaller jumps are the disorder of an ordinary capture, and the trackers bear them.
 const JUMP: Nanos = Nanos::millis(1);
@@ -189,15 +189,17 @@ impl StampMender {
     /// Takes the first records while they need no judging, as nearly all do, and returns their number.
     fn pass_sound(&mut self, records: &[Record]) -> usize {
         let (Some(mut latest), Some(mut previous)) = (self.latest, self.previous) else { return 0 };
-        let is_unmoved = self.shared_offset == Nanos::ZERO;
+        let plausible = Window::at(self.reference).widened(TIME_SPAN - JUMP);
+        let is_unmoved = self.shared_offset == Nanos::ZERO && self.clocks.iter().all(|clock| clock.offset == Nanos::ZERO);
+        // None of the records can take the stamps further than one jump.
+        let stays_plausible = plausible.contains(latest) && plausible.contains(latest + JUMP * records.len() as i64);
+        if !(is_unmoved && stays_plausible) {
+            return 0;
+        }
         let mut passed = 0;
         for record in records {
-            let is_plausible = self.is_plausible(record);
-            let Some(clock) = self.clocks.get_mut(usize::from(record.interface)) else { break };
-            let is_near = (record.time - latest).abs() <= JUMP;
-            if !(is_near && is_plausible && is_unmoved && clock.offset == Nanos::ZERO) {
-                break;
-            }
+            let is_near = (-JUMP.0..=JUMP.0).contains(&(record.time - latest).0);
+            let Some(clock) = self.clocks.get_mut(usize::from(record.interface)).filter(|_| is_near) else { break };
             clock.previous = Some(record.time);
             (previous, latest, passed) = (record.time, latest.max(record.time), passed + 1);
         }

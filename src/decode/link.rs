@@ -10,6 +10,7 @@ use rocescope_parsers::{link, tunnel};
 
 pub(super) const IPV4: u16 = 0x0800;
 pub(super) const IPV6: u16 = 0x86dd;
+pub(super) const VLAN: u16 = 0x8100;
 
 impl Decoder<'_> {
     #[inline(always)]
@@ -87,7 +88,7 @@ impl Decoder<'_> {
         match ethertype {
             IPV4 => self.ipv4(data),
             IPV6 => self.ipv6(data),
-            0x8100 | 0x88a8 | 0x9100 => {
+            VLAN | 0x88a8 | 0x9100 => {
                 let Ok(tag) = SingleVlanHeaderSlice::from_slice(data) else { return self.short() };
                 self.packet.tag = Some(u16::from(tag.priority_code_point().value()) << 13 | tag.vlan_identifier().value());
                 self.inner(tag.ether_type().0, &data[4..]);

@@ -1,5 +1,6 @@
 //! A record to one small `Packet` value: tunnels, Ethernet, IP, UDP, then the RDMA transport.
 
+mod brief;
 pub mod icrc;
 mod link;
 mod network;
@@ -9,11 +10,13 @@ mod sflow;
 mod unread;
 mod wrappers;
 
-pub use packet::{Body, Dropped, Icrc, Network, Packet, Part, Rdma, Session, Tcp, TcpSignal, Tunnel, Wrapper};
+pub use brief::{Brief, Gist, PlainWrite};
+pub use packet::{Body, Dropped, Icrc, Network, Packet, Rdma, Session, Tcp, TcpSignal, Tunnel, Wrapper};
 pub use unread::{Concern, Unread, storage_protocol};
 
 use crate::base::frame::{FileId, FrameRef};
-use crate::capture::{Chunk, Extent};
+use crate::capture::{Chunk, Extent, Record};
+use std::borrow::Cow;
 
 /// A chunk of a file with its records decoded.
 #[derive(Default)]
@@ -21,29 +24,64 @@ pub struct Batch {
     pub file: FileId,
     pub chunk: Chunk,
     /// One per record, except that an sFlow datagram gives one per sample.
-    pub packets: Vec<Packet>,
+    pub briefs: Vec<Brief>,
+    /// Those of which a glance did not tell enough.
+    packets: Vec<Packet>,
     wrappers: Vec<Wrapper>,
+}
+
+/// Decodes a record into `packet`, which saves copying it. If it is an sFlow datagram, its samples are returned.
+#[inline(never)]
+fn decode_record(record: &Record, bytes: &[u8], packet: &mut Packet, wrappers: &mut Vec<Wrapper>) -> Vec<Packet> {
+    let (data, mut samples) = (record.data.of_in(bytes), Vec::new());
+    let uncaptured = record.original_len as usize - data.len();
+    Decoder { bytes, packet, wrappers, samples: &mut samples, uncaptured, depth: 0 }.record(record.link, data);
+    samples
 }
 
 impl Batch {
     pub fn decode(&mut self) {
-        self.packets.clear();
-        self.wrappers.clear();
-        let bytes = &self.chunk.bytes[..];
-        let mut samples = Vec::new();
-        for (at, record) in self.chunk.records.iter().enumerate() {
-            let data = record.data.of_in(bytes);
-            // Decoding in place saves copying the packet.
-            let packet = self.packets.push_mut(Packet::new(record, at as u32));
-            let uncaptured = record.original_len as usize - data.len();
-            let mut decoder =
-                Decoder { bytes, packet, wrappers: &mut self.wrappers, samples: &mut samples, uncaptured, depth: 0 };
-            decoder.record(record.link, data);
+        let Self { chunk, briefs, packets, wrappers, .. } = self;
+        briefs.clear();
+        packets.clear();
+        wrappers.clear();
+        let bytes = &chunk.bytes[..];
+        for (at, record) in (0..).zip(&chunk.records) {
+            if let Some(brief) = Brief::at_a_glance(record, at, record.data.of_in(bytes)) {
+                briefs.push(brief);
+                continue;
+            }
+            let first = packets.len();
+            let samples = decode_record(record, bytes, packets.push_mut(Packet::new(record, at)), wrappers);
             if !samples.is_empty() {
-                self.packets.pop();
-                self.packets.append(&mut samples);
+                packets.splice(first.., samples);
+            }
+            for (at, packet) in (first as u32..).zip(&packets[first..]) {
+                briefs.push(Brief::of(packet, at, wrappers.get(packet.wrapper as usize)));
             }
         }
+    }
+
+    /// The whole of a packet, which is decoded now if a glance was enough before.
+    #[inline]
+    pub fn packet(&self, brief: &Brief) -> Cow<'_, Packet> {
+        self.decoded(brief).map_or_else(|| Cow::Owned(self.decode_late(brief.record)), Cow::Borrowed)
+    }
+
+    #[inline]
+    pub fn decoded(&self, brief: &Brief) -> Option<&Packet> {
+        self.packets.get(brief.packet as usize)
+    }
+
+    fn decode_late(&self, at: u32) -> Packet {
+        let record = &self.chunk.records[at as usize];
+        let mut packet = Packet::new(record, at);
+        decode_record(record, &self.chunk.bytes, &mut packet, &mut Vec::new());
+        packet
+    }
+
+    pub fn has_wrappers(&self) -> bool {
+        !self.wrappers.is_empty()
     }
 
     #[inline]
@@ -56,10 +94,9 @@ impl Batch {
         self.wrappers.get(packet.wrapper as usize)
     }
 
-    /// The packet's frame, at the time in its record.
     #[inline]
-    pub fn frame(&self, packet: &Packet) -> FrameRef {
-        FrameRef { time: packet.time, file: self.file, number: self.chunk.first_frame + u64::from(packet.record) }
+    pub fn frame(&self, brief: &Brief) -> FrameRef {
+        FrameRef { time: brief.time, file: self.file, number: self.chunk.first_frame + u64::from(brief.record) }
     }
 
     /// The record's bytes up to the end of its headers, without anybody's data.

@@ -151,30 +151,21 @@ pub struct Wrapper {
     pub tunnel: Option<Tunnel>,
 }
 
-/// A packet's place in its message, which tells how much of its flow's state it will touch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Inner,
-    Edge,
-    Ack,
+/// The bytes kept of a record that was cut; else 0.
+#[inline]
+pub(super) fn cut_to(record: &Record) -> u16 {
+    if record.data.len < record.original_len { record.data.len.min(0xffff) as u16 } else { 0 }
 }
 
-/// Two cache lines, of which the first is enough to find the packet's shard.
 #[derive(Clone, Copy, Debug)]
-#[repr(C, align(64))]
 pub struct Packet {
     pub time: Nanos,
-    /// Of an RDMA packet's flow key. It is worked out here, where all threads share the work.
-    pub flow_hash: u64,
     pub src: Addr,
     pub dst: Addr,
     /// Index in the chunk.
     pub record: u32,
     pub(super) wrapper: u32,
-    pub interface: u16,
-    /// For RDMA and TCP, a hash of the two hosts that is the same both ways. Else 0.
-    pub host_pair: u16,
-    pub part: Part,
+    
     /// DSCP and ECN.
     pub tos: u8,
     pub ttl: u8,
@@ -196,17 +187,14 @@ impl Packet {
     pub(super) fn new(record: &Record, at: u32) -> Self {
         Self {
             time: record.time,
-            flow_hash: 0,
-            host_pair: 0,
-            part: Part::Inner,
+            
             src: Addr::default(),
             dst: Addr::default(),
             body: Body::Other,
             record: at,
             wrapper: u32::MAX,
             wire_len: record.original_len,
-            cut_to: if record.data.len < record.original_len { record.data.len.min(0xffff) as u16 } else { 0 },
-            interface: record.interface,
+            cut_to: cut_to(record),
             src_mac: Mac::default(),
             dst_mac: Mac::default(),
             tag: None,

@@ -1,14 +1,20 @@
 //! The three ways to a BTH: RoCEv2, RoCEv1 and native InfiniBand.
 
 use super::network::Datagram;
-use super::{Body, Decoder, Icrc, Network, Part, Rdma, Unread, icrc};
-use crate::base::addr::{Addr, FlowKey};
+use super::{Body, Decoder, Icrc, Network, Rdma, Unread, icrc};
+use crate::base::addr::Addr;
 use rocescope_parsers::infiniband::{self, GRH_LEN, LRH_LEN, NextHeader};
-use rocescope_parsers::opcode::{Layout, Operation};
-use rocescope_parsers::transport::{self, BTH_LEN, ICRC_LEN};
+
+use rocescope_parsers::transport::{self, BTH_LEN, Bth, ICRC_LEN};
 
 /// Switches trim packets to a few hundred bytes at most.
 const LONGEST_TRIMMED: usize = 512;
+
+/// `length` runs from the BTH through the ICRC, as the outer header gives it.
+#[inline(always)]
+pub(super) fn payload_len(bth: &Bth, length: usize) -> Option<usize> {
+    length.checked_sub(BTH_LEN + usize::from(bth.opcode.layout().extension_len) + usize::from(bth.pad) + ICRC_LEN)
+}
 
 impl Decoder<'_> {
     #[inline(always)]
@@ -51,23 +57,11 @@ impl Decoder<'_> {
         self.bth(rest, grh.payload_len.into(), 0, Icrc::Unchecked);
     }
 
-    /// `length` runs from the BTH through the ICRC, as the outer header gives it.
     #[inline(always)]
     fn bth(&mut self, data: &[u8], length: usize, src_port: u16, icrc: Icrc) {
         let Ok((rest, bth)) = transport::bth(data) else { return self.short() };
-        let layout = bth.opcode.layout();
-        let extensions = usize::from(layout.extension_len);
-        let Some(payload_len) = length.checked_sub(BTH_LEN + extensions + usize::from(bth.pad) + ICRC_LEN) else {
-            return self.packet.body = Body::Malformed;
-        };
-        let rest = self.extent(&rest[..rest.len().min(extensions + payload_len)]);
-        self.packet.part = match layout {
-            Layout { operation: Operation::Ack, .. } => Part::Ack,
-            Layout { first: false, last: false, .. } => Part::Inner,
-            _ => Part::Edge,
-        };
-        self.packet.flow_hash = FlowKey { src: self.packet.src, dst: self.packet.dst, dst_qpn: bth.dst_qpn }.stable_hash();
-        self.packet.host_pair = self.packet.src.pair_hash(self.packet.dst);
+        let Some(payload_len) = payload_len(&bth, length) else { return self.packet.body = Body::Malformed };
+        let rest = self.extent(&rest[..rest.len().min(usize::from(bth.opcode.layout().extension_len) + payload_len)]);
         self.packet.body = Body::Rdma(Rdma { bth, rest, payload_len: payload_len as u16, src_port, icrc });
     }
 }

@@ -6,7 +6,7 @@ mod reader;
 mod strand;
 mod taps;
 
-pub use reader::{Arrival, Reader, Round, Spot};
+pub use reader::{Arrival, Reader, Round};
 pub use taps::{Tap, Taps};
 
 use crate::base::frame::FileId;

@@ -5,9 +5,9 @@
 use super::strand::{Front, Spares, Strand};
 use super::{Group, Plan, Taps};
 use crate::base::frame::FrameRef;
-use crate::base::time::Nanos;
+
 use crate::base::{index, prefetch};
-use crate::decode::{Batch, Packet};
+use crate::decode::{Batch, Brief, Packet};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -19,6 +19,7 @@ pub struct Arrival<'a> {
     pub frame: FrameRef,
     /// The packet stands for this many.
     pub sampling: Option<u32>,
+    pub flow_hash: u64,
     pub packet: &'a Packet,
     pub batch: &'a Batch,
 }
@@ -31,13 +32,7 @@ impl Arrival<'_> {
     }
 }
 
-/// Where a packet is in its round, and its time at its point.
-#[derive(Clone, Copy)]
-pub struct Spot {
-    pub time: Nanos,
-    batch: u32,
-    packet: u32,
-}
+
 
 /// The batches that hold a round's packets.
 #[derive(Default)]
@@ -45,12 +40,25 @@ pub struct Round(Vec<Arc<Batch>>);
 
 impl Round {
     #[inline]
-    pub fn arrival(&self, spot: Spot) -> Arrival<'_> {
-        let batch = &*self.0[spot.batch as usize];
-        let packet = &batch.packets[spot.packet as usize];
-        prefetch(&packet.body);
+    pub fn frame(&self, brief: &Brief) -> FrameRef {
+        self.0[brief.batch as usize].frame(brief)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, brief: &Brief) {
+        if let Some(packet) = self.0[brief.batch as usize].decoded(brief) {
+            prefetch(packet);
+            prefetch(&packet.body);
+        }
+    }
+
+    /// Shows the whole packet to `visit`.
+    #[inline(always)]
+    pub fn open<T>(&self, brief: &Brief, visit: impl FnOnce(&Arrival<'_>) -> T) -> T {
+        let batch = &*self.0[brief.batch as usize];
+        let packet = &*batch.packet(brief);
         let sampling = batch.wrapper(packet).and_then(|wrapper| wrapper.sampling);
-        Arrival { frame: FrameRef { time: spot.time, ..batch.frame(packet) }, sampling, packet, batch }
+        visit(&Arrival { frame: batch.frame(brief), sampling, flow_hash: brief.flow_hash, packet, batch })
     }
 }
 
@@ -72,8 +80,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Replaces `round` by the next, which may be empty, and shows each of its packets with the index of its tap.
-    pub fn read(&mut self, round: &mut Round, visit: impl FnMut(usize, Spot, &Packet)) {
+    /// Replaces `round` by the next, which may be empty, and shows its packets with the index of their tap and the place of their batch.
+    pub fn read(&mut self, round: &mut Round, visit: impl FnMut(usize, u32, &[Brief])) {
         if let Ok(spares) = self.spares.get_mut() {
             spares.extend(round.0.drain(..).filter_map(Arc::into_inner));
         }
@@ -82,7 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Goes on until a strand has to read more.
-    fn merge(&mut self, round: &mut Round, mut visit: impl FnMut(usize, Spot, &Packet)) {
+    fn merge(&mut self, round: &mut Round, mut visit: impl FnMut(usize, u32, &[Brief])) {
         let mut fronts = BinaryHeap::new();
         for (at, strand) in self.strands.iter_mut().enumerate() {
             match strand.front(&mut self.taps) {
@@ -97,14 +105,10 @@ impl<'a> Reader<'a> {
                 round.0.push(strand.current.clone());
                 index(round.0.len() - 1)
             });
-            let (batch, mut at) = (&*strand.current, strand.taken);
-            while let Some(packet) = batch.packets.get(at).filter(|packet| limit.is_none_or(|limit| packet.time <= limit)) {
-                if let Some((tap, time)) = self.taps.place(batch, packet) {
-                    visit(tap, Spot { time, batch: place, packet: at as u32 }, packet);
-                }
-                at += 1;
-            }
-            strand.taken = at;
+            let left = &strand.current.briefs[strand.taken..];
+            let due = limit.map_or(left.len(), |limit| left.iter().take_while(|brief| brief.time <= limit).count());
+            self.taps.place(&strand.current, &left[..due], |tap, briefs| visit(tap, place, briefs));
+            strand.taken += due;
             match strand.front(&mut self.taps) {
                 Front::At(time) => fronts.push(Reverse((time, lead))),
                 Front::Unread => return,
@@ -118,9 +122,9 @@ impl<'a> Reader<'a> {
     pub fn each_packet(&mut self, mut visit: impl FnMut(&str, &Arrival<'_>) -> bool) {
         let mut round = Round::default();
         while !self.is_done {
-            let mut spots = Vec::new();
-            self.read(&mut round, |tap, spot, _| spots.push((tap, spot)));
-            if !spots.into_iter().all(|(tap, spot)| visit(&self.taps.list[tap].name, &round.arrival(spot))) {
+            let mut all = Vec::new();
+            self.read(&mut round, |tap, batch, briefs| all.extend(briefs.iter().map(|brief| (tap, Brief { batch, ..*brief }))));
+            if !all.iter().all(|(tap, brief)| round.open(brief, |arrival| visit(&self.taps.list[*tap].name, arrival))) {
                 return;
             }
         }

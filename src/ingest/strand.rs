@@ -140,7 +140,7 @@ impl<'a> Strand<'a> {
         let mut claimed = std::mem::take(&mut self.claimed);
         let claim_next = || std::iter::from_fn(|| self.source.claim(spares)).take(self.depth).collect();
         (self.claimed, ()) = rayon::join(claim_next, || self.framing.decode(&mut claimed));
-        if let Some(packets_per_chunk) = claimed.iter().map(|(batch, _)| batch.packets.len().max(1)).max() {
+        if let Some(packets_per_chunk) = claimed.iter().map(|(batch, _)| batch.briefs.len().max(1)).max() {
             let chunks = (ROUND_PACKETS / packets_per_chunk).min(ROUND_BYTES / self.source.chunk_bytes);
             self.depth = (chunks / self.sharers).max(1);
         }
@@ -149,7 +149,7 @@ impl<'a> Strand<'a> {
 
     /// Moves on to a batch that has packets left.
     pub fn front(&mut self, taps: &mut Taps) -> Front {
-        while self.taken == self.current.packets.len() {
+        while self.taken == self.current.briefs.len() {
             let Some(batch) = self.ready.pop_front() else {
                 // The round is then the last to hold it, and can give its buffers back.
                 (self.current, self.taken) = (Arc::default(), 0);
@@ -158,6 +158,6 @@ impl<'a> Strand<'a> {
             taps.begin(&batch, &self.source.files[batch.file.0 as usize].input.name);
             (self.current, self.taken, self.place) = (Arc::new(batch), 0, None);
         }
-        Front::At(self.current.packets[self.taken].time)
+        Front::At(self.current.briefs[self.taken].time)
     }
 }

@@ -6,7 +6,7 @@ use crate::base::frame::{Events, FileId, FrameRef};
 use crate::base::limits::POINTS_PER_FILE;
 use crate::base::{rate::BitRate, time::Nanos};
 use crate::capture::{Interface, Note};
-use crate::decode::{Batch, Packet, Session, Wrapper};
+use crate::decode::{Batch, Brief, Session, Wrapper};
 use rocescope_parsers::erspan::HardwareTime;
 use rustc_hash::FxHashMap;
 
@@ -162,16 +162,31 @@ impl Taps {
         }
     }
 
-    /// The index of a packet's tap, and its time there.
+    /// Shows packets with the index of their tap and their time there, as many at once as it can.
     #[inline(always)]
-    pub(super) fn place(&mut self, batch: &Batch, packet: &Packet) -> Option<(usize, Nanos)> {
+    pub(super) fn place(&mut self, batch: &Batch, briefs: &[Brief], mut visit: impl FnMut(usize, &[Brief])) {
         if self.current.0 != Some(batch.file) {
             self.switch_to(batch.file);
         }
-        let interface = *self.current.1.get(usize::from(packet.interface))?;
-        let (tap, time) = match batch.wrapper(packet) {
-            Some(wrapper) => self.unwrap(interface, wrapper, batch.frame(packet))?,
-            None => (interface, packet.time),
+        if let [tap] = self.current.1[..]
+            && tap < self.list.len()
+            && !batch.has_wrappers()
+        {
+            return visit(tap, briefs);
+        }
+        for brief in briefs {
+            if let Some((tap, time)) = self.place_one(batch, brief) {
+                visit(tap, &[Brief { time, ..*brief }]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn place_one(&mut self, batch: &Batch, brief: &Brief) -> Option<(usize, Nanos)> {
+        let interface = *self.current.1.get(usize::from(batch.chunk.records[brief.record as usize].interface))?;
+        let (tap, time) = match batch.decoded(brief).and_then(|packet| batch.wrapper(packet)) {
+            Some(wrapper) => self.unwrap(interface, wrapper, batch.frame(brief))?,
+            None => (interface, brief.time),
         };
         (tap < self.list.len()).then_some((tap, time))
     }

@@ -95,11 +95,10 @@ impl PointFacts {
     /// By the hash that chose them, so that all points go on keeping the same packets.
     fn thin_samples(&mut self, room: usize) {
         let flow_hashes: Vec<u64> = self.flows.iter().map(|flow| flow.key.stable_hash()).collect();
-        let hash = |sample: &Sample| sample.hash(flow_hashes[sample.flow as usize]);
-        let mut limit = u64::MAX;
+        let mut least_rarity = 0;
         while self.samples.len() > room {
-            limit /= 2;
-            self.samples.retain(|sample| hash(sample) < limit);
+            least_rarity += 1;
+            self.samples.retain(|sample| Sample::rarity(flow_hashes[sample.flow as usize], sample.psn) >= least_rarity);
         }
         self.samples.shrink_to_fit();
         self.samples_thinned = true;

@@ -166,10 +166,10 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Those with the lowest are kept.
+    /// The rarest are kept. Half of all packets have a rarity of 1 or more, a quarter 2 or more, and so on.
     #[inline]
-    pub fn hash(&self, flow_hash: u64) -> u64 {
-        crate::base::addr::mix(flow_hash, self.psn.get().into())
+    pub fn rarity(flow_hash: u64, psn: Psn) -> u8 {
+        (crate::base::addr::mix(flow_hash, psn.get().into()) | 1).leading_zeros() as u8
     }
 }
 

@@ -50,6 +50,16 @@ pub(super) enum Passes {
     OnSeveralLinks,
 }
 
+/// The first or last packet of a message.
+pub(super) struct Edge {
+    pub layout: Layout,
+    pub psn: Psn,
+    pub payload_len: u16,
+    pub ack_request: bool,
+    pub frame: FrameRef,
+    pub weight: u64,
+}
+
 /// The first three cache lines are what every packet touches. `facts` gets their counts when the capture ends.
 #[repr(C, align(64))]
 #[derive(Default)]
@@ -157,20 +167,19 @@ impl Direction {
 
     /// Takes the first or last packet of a message, seen for the first time.
     #[inline(never)]
-    pub fn message_edge(
-        &mut self,
-        layout: Layout,
-        payload: u16,
-        novelty: Novelty,
-        now: Nanos,
-        weight: u64,
-        burst_room: &mut BurstRoom,
-    ) {
+    pub fn message_edge(&mut self, edge: &Edge, novelty: Novelty, burst_room: &mut BurstRoom) {
+        let (layout, payload, now) = (edge.layout, edge.payload_len, edge.frame.time);
         if !layout.last && payload.is_power_of_two() && (256..=4096).contains(&payload) {
             self.path_mtu = Some(payload);
         }
+        if self.peer.is_none() && (edge.ack_request || layout.operation == Operation::ReadRequest) {
+            self.facts.asked.offer(edge.psn, now);
+        }
         let sending = self.sending.get_or_insert_default();
-        sending.count(layout, weight, &mut self.facts.messages);
+        sending.count(layout, edge.weight, &mut self.facts.messages);
+        if edge.ack_request {
+            sending.last_ask = edge.frame;
+        }
         if novelty == Novelty::Filler {
             return;
         }

@@ -1,6 +1,6 @@
 //! What a shard tells its link: one notice for each frame.
 
-use crate::base::frame::FrameRef;
+use crate::base::frame::{FileId, FrameRef};
 use crate::base::time::Nanos;
 use crate::observations::{LaneKey, PacketKind};
 use rocescope_parsers::ids::{Mac, Psn};
@@ -10,7 +10,8 @@ use rocescope_parsers::ids::{Mac, Psn};
 pub(super) struct Passing {
     pub lane: u32,
     pub flow: u32,
-    pub flow_hash: u64,
+    /// By which it may become a sample.
+    pub rarity: u8,
     pub kind: PacketKind,
     pub psn: Psn,
     pub wire: u32,
@@ -30,34 +31,63 @@ pub(super) struct Passing {
     pub lapse: Option<Lapse>,
 }
 
-/// A packet in the middle of a WRITE, in its turn and unmarked. The link's code for it needs few decisions.
+/// How a packet carries its flow's messages on. The lower bit says that more is to come, the higher that it resumes one.
 #[derive(Clone, Copy)]
-pub(super) struct Steady {
-    pub lane: u32,
-    pub flow: u32,
-    pub flow_hash: u64,
-    pub psn: Psn,
-    pub wire: u32,
-    pub goodput: u16,
+pub(super) enum Progress {
+    Whole = 0,
+    Begins = 1,
+    Ends = 2,
+    GoesOn = 3,
 }
 
-impl From<&Steady> for Passing {
+impl Progress {
     #[inline(always)]
-    fn from(&Steady { lane, flow, flow_hash, psn, wire, goodput }: &Steady) -> Self {
-        let (kind, weight, mid_message) = (PacketKind::Request, 1, Some(true));
-        Self {
-            lane,
-            flow,
-            flow_hash,
-            kind,
-            psn,
-            wire,
-            goodput,
-            weight,
-            mid_message,
-            resumes_message: true,
+    pub fn new(resumes_message: bool, mid_message: bool) -> Self {
+        match (resumes_message, mid_message) {
+            (false, false) => Self::Whole,
+            (false, true) => Self::Begins,
+            (true, false) => Self::Ends,
+            (true, true) => Self::GoesOn,
+        }
+    }
+}
+
+/// A plain WRITE in its turn, in half a cache line. The link's code for it needs few decisions.
+#[derive(Clone, Copy)]
+pub(super) struct Steady {
+    pub time: Nanos,
+    pub file: FileId,
+    pub number: u32,
+    pub flow: u32,
+    pub psn: Psn,
+    pub lane: u16,
+    pub wire: u16,
+    pub goodput: u16,
+    pub rarity: u8,
+    pub progress: Progress,
+}
+
+impl Steady {
+    #[inline(always)]
+    pub fn frame(&self) -> FrameRef {
+        FrameRef { time: self.time, file: self.file, number: self.number.into() }
+    }
+
+    #[inline(always)]
+    pub fn passing(&self) -> Passing {
+        Passing {
+            lane: self.lane.into(),
+            flow: self.flow,
+            rarity: self.rarity,
+            kind: PacketKind::Request,
+            psn: self.psn,
+            wire: self.wire.into(),
+            goodput: self.goodput,
+            weight: 1,
+            mid_message: Some(self.progress as u8 & 1 != 0),
+            resumes_message: self.progress as u8 & 2 != 0,
             in_sequence: true,
-            ..Self::default()
+            ..Passing::default()
         }
     }
 }
@@ -73,7 +103,7 @@ pub(super) enum Lapse {
 
 #[derive(Clone, Copy)]
 pub(super) enum Event {
-    Steady(Steady),
+    
     Passes(Passing),
     /// A packet that has passed was marked afterwards, as its second copy shows.
     Marks {
@@ -106,6 +136,8 @@ pub(super) struct Notice {
 /// One shard's notices of one round.
 #[derive(Default)]
 pub(super) struct Outbox {
+    /// One for each frame. `None` stands for the next of `notices`.
+    pub steady: Vec<Option<Steady>>,
     pub notices: Vec<Notice>,
     /// The lanes that it has numbered since the round before, each with its first frame.
     pub new_lanes: Vec<(LaneKey, FrameRef)>,

@@ -9,7 +9,7 @@ mod steady;
 
 use super::control::Connection;
 use super::copies::{Copies, Print};
-use super::direction::{Direction, Passes};
+use super::direction::{Direction, Edge, Passes};
 use super::lane_keys::LaneKeys;
 use super::latencies::Latencies;
 use super::notices::{Event, Lapse, Passing};
@@ -28,12 +28,12 @@ use crate::base::series::Series;
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
-use crate::observations::{FlowFacts, PacketKind, Pairing, Station};
+use crate::observations::{FlowFacts, PacketKind, Pairing, Sample, Station};
 use hashbrown::HashTable;
 pub(super) use memory::Usage;
 
 use rocescope_parsers::opcode::{Layout, Operation, Service};
-use rocescope_parsers::transport::{Verdict, aeth, extensions};
+use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
 
 /// NICs pace CNPs at 4 to 64 us. A mark later than this after a CNP should get the next at once.
@@ -54,7 +54,7 @@ pub(super) struct QueuePairs {
     /// Hashes and indices of the directions.
     table: HashTable<(u64, u32)>,
     /// The direction that the packet in hand probably has.
-    guess: u32,
+    pub guess: u32,
     /// By the flow's own direction, the stations and the TTL.
     further_passes: FxHashMap<(u32, [Station; 2], u8), u32>,
     latencies: Latencies,
@@ -241,7 +241,7 @@ impl QueuePairs {
         event: &mut Event,
     ) -> Taken {
         let (packet, frame, layout) = (arrival.packet, &arrival.frame, rdma.bth.opcode.layout());
-        let (key, hash) = (packet.key(rdma), packet.flow_hash);
+        let (key, hash) = (packet.key(rdma), arrival.flow_hash);
 
         let Some(id) = self.find(&key, hash) else {
             self.untracked += 1;
@@ -285,7 +285,7 @@ impl QueuePairs {
         let passing = event.pass(Passing {
             lane,
             flow: id,
-            flow_hash: hash,
+            rarity: Sample::rarity(hash, rdma.bth.psn),
             kind,
             psn: rdma.bth.psn,
             wire: packet.wire_len.saturating_add(FRAME_OVERHEAD),
@@ -366,13 +366,9 @@ impl QueuePairs {
                 direction.forget_message();
             }
             if layout.first || layout.last || direction.traffic.packets == weight {
-                direction.message_edge(layout, payload, novelty, now, weight, &mut self.burst_room);
-                if rdma.bth.ack_request {
-                    direction.sending().last_ask = arrival.frame;
-                }
-                if direction.peer.is_none() && (rdma.bth.ack_request || layout.operation == Operation::ReadRequest) {
-                    direction.facts.asked.offer(rdma.bth.psn, now);
-                }
+                let Bth { psn, ack_request, .. } = rdma.bth;
+let edge = Edge { layout, psn, payload_len: payload, ack_request, frame: arrival.frame, weight };
+direction.message_edge(&edge, novelty, &mut self.burst_room);
             }
         }
         self.series.load(now, id, &mut direction.cursor).add(passing.wire, passing.goodput, weight);

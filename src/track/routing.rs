@@ -3,8 +3,7 @@
 use crate::base::index;
 use crate::base::limits::SHARDS_PER_POINT;
 use crate::base::time::{Nanos, Window};
-use crate::decode::Packet;
-use crate::ingest::{Reader, Round, Spot};
+use crate::decode::Brief; use crate::ingest::{Reader, Round};
 
 /// Host pairs are dealt out this many at a time, so that a small point has few shards to pay for.
 const PAIRS_PER_DEAL: usize = 16;
@@ -20,7 +19,7 @@ const UNDEALT: ShardId = ShardId::MAX;
 pub(super) struct Routed {
     pub round: Round,
     /// By shard.
-    pub inboxes: Vec<Vec<Spot>>,
+    pub inboxes: Vec<Vec<Brief>>,
     /// The shard of each packet, by which the links get them back in order.
     pub order: Vec<ShardId>,
 }
@@ -31,6 +30,21 @@ struct PointRoutes {
     shards: Vec<ShardId>,
     /// The earliest packet outside the range.
     left_out_since: Option<Nanos>,
+}
+
+impl PointRoutes {
+    fn new() -> Self {
+        Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), left_out_since: None }
+    }
+
+    #[cold]
+    fn deal(&mut self, bucket: usize, new_shard: impl FnOnce() -> ShardId) {
+        let turn = self.dealt / PAIRS_PER_DEAL % SHARDS_PER_POINT;
+        if turn == self.shards.len() {
+            self.shards.push(new_shard());
+        }
+        (self.dealt, self.by_bucket[bucket]) = (self.dealt + 1, self.shards[turn]);
+    }
 }
 
 pub(super) struct Router {
@@ -53,42 +67,31 @@ impl Router {
     pub fn read(&mut self, reader: &mut Reader<'_>, into: &mut Routed) {
         let Routed { round, inboxes, order } = into;
         inboxes.iter_mut().for_each(Vec::clear);
+        inboxes.resize_with(self.shards, Vec::new);
         order.clear();
-        reader.read(round, |point, spot, packet| {
-            let Some(shard) = self.route(point, spot.time, packet) else { return };
-            if inboxes.len() <= shard as usize {
-                inboxes.resize_with(self.shards, Vec::new);
+        reader.read(round, |point, batch, briefs| {
+            if self.points.len() <= point {
+                self.points.resize_with(point + 1, PointRoutes::new);
             }
-            inboxes[shard as usize].push(spot);
-            order.push(shard);
+            let (routes, range) = (&mut self.points[point], self.range);
+            for brief in briefs {
+                if !range.contains(brief.time) {
+                    routes.left_out_since = Some(routes.left_out_since.map_or(brief.time, |known| known.min(brief.time)));
+                    continue;
+                }
+                let bucket = usize::from(brief.host_pair) % BUCKETS;
+                if routes.by_bucket[bucket] == UNDEALT {
+                    routes.deal(bucket, || {
+                        self.new_shards.push(point);
+                        inboxes.push(Vec::new());
+                        index(inboxes.len() - 1)
+                    });
+                }
+                let shard = routes.by_bucket[bucket];
+                inboxes[shard as usize].push_mut(*brief).batch = batch;
+                order.push(shard);
+            }
         });
-    }
-
-    #[inline]
-    fn route(&mut self, point: usize, time: Nanos, packet: &Packet) -> Option<ShardId> {
-        if self.points.len() <= point {
-            let new =
-                || PointRoutes { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), left_out_since: None };
-            self.points.resize_with(point + 1, new);
-        }
-        let (routes, bucket) = (&mut self.points[point], usize::from(packet.host_pair) % BUCKETS);
-        if !self.range.contains(time) {
-            routes.left_out_since = Some(routes.left_out_since.map_or(time, |known| known.min(time)));
-            return None;
-        }
-        Some(if routes.by_bucket[bucket] == UNDEALT { self.deal(point, bucket) } else { routes.by_bucket[bucket] })
-    }
-
-    #[cold]
-    fn deal(&mut self, point: usize, bucket: usize) -> ShardId {
-        let routes = &mut self.points[point];
-        let turn = routes.dealt / PAIRS_PER_DEAL % SHARDS_PER_POINT;
-        if turn == routes.shards.len() {
-            routes.shards.push(index(self.shards));
-            self.shards += 1;
-            self.new_shards.push(point);
-        }
-        (routes.dealt, routes.by_bucket[bucket]) = (routes.dealt + 1, routes.shards[turn]);
-        routes.shards[turn]
+        self.shards = inboxes.len();
     }
 }

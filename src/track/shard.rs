@@ -11,15 +11,14 @@ use super::switch::Switch;
 use super::unread::Tally;
 use crate::base::budgets::Budgets;
 use crate::base::rate::FRAME_OVERHEAD;
-use crate::decode::{Body, Network, Packet, Rdma, Unread};
-use crate::ingest::{Arrival, Round, Spot};
+use crate::decode::{Body, Brief, Gist, Network, Packet, Rdma, Unread};
+use crate::ingest::{Arrival, Round};
 use crate::observations::Counts;
 use rocescope_parsers::cm;
 use rocescope_parsers::opcode::{Operation, Service};
 use rocescope_parsers::pause::{MacControl, mac_control};
 
-/// Packets that are fetched and looked up together, and then fit the nearest caches.
-const AT_A_TIME: usize = 256;
+
 
 /// Threads write to shards that lie next to each other, so none shares a cache line.
 #[repr(align(128))]
@@ -59,43 +58,50 @@ impl Shard {
     }
 
     /// Tracks its part of a round.
-    pub fn track(&mut self, round: &Round, inbox: &[Spot], outbox: &mut Outbox) {
+    pub fn track(&mut self, round: &Round, inbox: &[Brief], outbox: &mut Outbox) {
         outbox.notices.clear();
-        let (mut arrivals, mut guesses) = (Vec::with_capacity(AT_A_TIME), Vec::with_capacity(AT_A_TIME));
-        for spots in inbox.chunks(AT_A_TIME) {
-            arrivals.clear();
-            arrivals.extend(spots.iter().map(|spot| round.arrival(*spot)));
-            guesses.clear();
-            guesses.extend(arrivals.iter().map(|arrival| self.queue_pairs.guess(arrival)));
-            for (at, arrival) in arrivals.iter().enumerate() {
-                self.queue_pairs.look_ahead(&arrivals[at..], &guesses[at..]);
-                self.take(arrival, &mut outbox.notices);
+        outbox.steady.clear();
+        let guesses: Vec<u32> = inbox.iter().map(|brief| self.queue_pairs.guess(brief.flow_hash)).collect();
+        let mut passes_once = self.passes_once();
+        outbox.steady.extend(inbox.iter().zip(&guesses).enumerate().map(|(at, (brief, &guess))| {
+            self.queue_pairs.look_ahead(round, inbox, &guesses, at);
+            self.longest_cut = self.longest_cut.max(brief.cut_to);
+            if let Gist::Write(write) = &brief.gist
+                && passes_once
+                && let Some(steady) = self.queue_pairs.take_steady(guess, brief.flow_hash, round.frame(brief), write)
+            {
+                return Some(steady);
             }
-        }
+            self.queue_pairs.guess = guess;
+            self.take(round, brief, &mut outbox.notices);
+            passes_once = self.passes_once();
+            None
+        }));
+        self.counts.rdma += (outbox.steady.len() - outbox.notices.len()) as u64;
         self.packets += inbox.len() as u64;
         inbox.last().into_iter().for_each(|last| self.queue_pairs.retire_idle(last.time));
         outbox.new_lanes = self.lanes.list[self.announced_lanes..].to_vec();
         self.announced_lanes = self.lanes.list.len();
     }
 
-    #[inline(always)]
-    fn take(&mut self, arrival: &Arrival<'_>, notices: &mut Vec<Notice>) {
-        self.longest_cut = self.longest_cut.max(arrival.packet.cut_to);
-        if let Body::Rdma(rdma) = &arrival.packet.body
-            && let Some(steady) = self.queue_pairs.take_steady(arrival, rdma, &self.lanes)
-        {
-            self.counts.rdma += 1;
-            return notices.push(Notice { frame: arrival.frame, event: Event::Steady(steady) });
-        }
-        let event = &mut notices.push_mut(Notice { frame: arrival.frame, event: Event::Nothing }).event;
-        self.sampling = self.sampling.max(arrival.sampling);
-        match &arrival.packet.body {
-            Body::Rdma(rdma) => self.rdma(arrival, rdma, event),
-            _ => *event = self.other(arrival),
-        }
+    /// No flow has been seen to pass the point twice.
+    fn passes_once(&self) -> bool {
+        !self.lanes.is_split && !self.queue_pairs.has_further_passes()
     }
 
     #[inline(never)]
+    fn take(&mut self, round: &Round, brief: &Brief, notices: &mut Vec<Notice>) {
+        round.open(brief, |arrival| {
+            let event = &mut notices.push_mut(Notice { frame: arrival.frame, event: Event::Nothing }).event;
+            self.sampling = self.sampling.max(arrival.sampling);
+            match &arrival.packet.body {
+                Body::Rdma(rdma) => self.rdma(arrival, rdma, event),
+                _ => *event = self.other(arrival),
+            }
+        });
+    }
+
+    #[inline(always)]
     fn rdma(&mut self, arrival: &Arrival<'_>, rdma: &Rdma, event: &mut Event) {
         if let Taken::Copy { adds_ce } = self.queue_pairs.take(arrival, rdma, &mut self.lanes, &mut self.storage, event) {
             self.counts.ce += u64::from(adds_ce);

@@ -34,10 +34,15 @@ impl Inlet {
     #[inline]
     pub fn flow(&mut self, own: u32, link: &mut Link) -> u32 {
         let block = (own / FLOW_BLOCK) as usize;
+        self.flow_blocks.get(block).copied().unwrap_or_else(|| self.number_flows(block, link)) + own % FLOW_BLOCK
+    }
+
+    #[cold]
+    fn number_flows(&mut self, block: usize, link: &mut Link) -> u32 {
         while self.flow_blocks.len() <= block {
             self.flow_blocks.push(link.flow_numbers);
             link.flow_numbers += FLOW_BLOCK;
         }
-        self.flow_blocks[block] + own % FLOW_BLOCK
+        self.flow_blocks[block]
     }
 }

@@ -53,6 +53,7 @@ pub struct Lanes {
     pub(super) spacing: Spacing,
     /// Runs of marks, and of silences, for all lanes together.
     run_budget: usize,
+runs_per_lane: usize,
 }
 
 impl Lane {
@@ -99,12 +100,11 @@ impl Lanes {
             series: Series::new(budgets.lane_bins),
             spacing: Spacing::default(),
             run_budget: budgets.signal_runs,
+runs_per_lane: budgets.signal_runs,
         }
     }
 
-    fn runs_per_lane(&self) -> usize {
-        (self.run_budget / self.lanes.len().max(1)).max(LEAST_RUNS.min(self.run_budget))
-    }
+    
 
     #[cold]
     pub fn split(&mut self) {
@@ -145,7 +145,8 @@ impl Lanes {
             usual_gap: MIN_SILENCE,
             facts,
         });
-        // Other traffic places new stations, and never joins two links.
+        self.runs_per_lane = (self.run_budget / self.lanes.len()).max(LEAST_RUNS.min(self.run_budget));
+// Other traffic places new stations, and never joins two links.
         if key.rdma || !self.sides.knows(key.from) || !self.sides.knows(key.to) {
             self.sides.add(&key);
         }
@@ -163,13 +164,13 @@ impl Lanes {
 
     #[inline(never)]
     pub(super) fn note_mark(&mut self, at: u32, frame: FrameRef) {
-        let capacity = self.runs_per_lane();
+        let capacity = self.runs_per_lane;
         self.lanes[at as usize].facts.ce.add_or_drop(Window::at(frame.time), frame, capacity);
     }
 
     #[cold]
     pub(super) fn note_slow_trip(&mut self, at: u32, trip: Window, ack: FrameRef) {
-        let capacity = self.runs_per_lane();
+        let capacity = self.runs_per_lane;
         self.lanes[at as usize].facts.slow_trips.add_or_drop(trip, ack, capacity);
     }
 
@@ -179,17 +180,17 @@ impl Lanes {
         if packet.ce {
             self.note_mark(at, frame);
         }
-        let gap = frame.time - self.lanes[at as usize].previous.time;
+        let lane = &mut self.lanes[at as usize];
+        let gap = frame.time - lane.previous.time;
         let silence = if gap > MIN_SILENCE {
-            let capacity = self.runs_per_lane();
             // The last packet may have ended its own message while another flow's was open.
-            self.lanes[at as usize].mid_message |= packet.resumes_message && gap >= UNPACED_GAP;
+            lane.mid_message |= packet.resumes_message && gap >= UNPACED_GAP;
             // Packets that the capture missed would fake a silence.
-            self.lanes[at as usize].long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), capacity)
+            lane.long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), self.runs_per_lane)
         } else {
+            lane.usual_gap.0 += (gap.0.max(0) - lane.usual_gap.0) >> 3;
             None
         };
-        let lane = &mut self.lanes[at as usize];
         let load = self.series.load(frame.time, at, &mut lane.cursor);
         load.add(packet.wire, packet.goodput, weight);
         if packet.ce || is_cnp {
@@ -199,9 +200,7 @@ impl Lanes {
         // With equal sizes it does not matter which end of a frame is stamped.
         let is_pair = packet.wire == lane.previous_wire && packet.wire >= Spacing::MIN_BYTES;
         let speed_changed = is_pair && self.spacing.pair(packet.wire, gap);
-        if gap <= MIN_SILENCE {
-            lane.usual_gap.0 += (gap.0.max(0) - lane.usual_gap.0) >> 3;
-        }
+        
         if gap >= Nanos::ZERO || lane.falls_back(frame.time) {
             (lane.previous, lane.previous_wire) = (frame, packet.wire);
         }
@@ -214,7 +213,7 @@ impl Lanes {
     }
 
     pub(super) fn finish(self, last: Nanos) -> Vec<LaneFacts> {
-        let capacity = self.runs_per_lane();
+        let capacity = self.runs_per_lane;
         let bins = self.series.finish(self.lanes.len(), last);
         let finish = |(mut lane, bins): (Lane, _)| {
             if lane.is_silence(last - lane.previous.time) {

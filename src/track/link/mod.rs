@@ -13,7 +13,7 @@ pub(super) use inlet::Inlet;
 pub(super) use lanes::UNPACED_GAP;
 pub use spells::spells_among;
 
-use super::notices::{Event, Lapse, Notice, Passing};
+use super::notices::{Event, Lapse, Notice, Passing, Steady};
 use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::rate::{BitRate, FRAME_OVERHEAD};
@@ -66,16 +66,26 @@ impl Link {
         self.speed.map(|speed| speed.rate).or(self.lanes.spacing.guess())
     }
 
-    /// Takes every frame, of whatever kind, from the shard behind `inlet`.
     #[inline(always)]
-    pub(super) fn take(&mut self, notice: &Notice, inlet: &mut Inlet) {
-        let frame = notice.frame;
+    fn tick(&mut self, frame: FrameRef) {
         if let Some(before) = self.clock.tick(frame) {
             self.holes.note_silence(before, frame);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_steady(&mut self, packet: &Steady, inlet: &mut Inlet) {
+        self.tick(packet.frame());
+        self.pass(packet.frame(), &packet.passing(), inlet);
+    }
+
+    /// Takes any other frame from the shard behind `inlet`.
+    #[inline(never)]
+    pub(super) fn take(&mut self, notice: &Notice, inlet: &mut Inlet) {
+        let frame = notice.frame;
+        self.tick(frame);
         match &notice.event {
-            Event::Steady(packet) => self.pass(frame, &packet.into(), inlet),
-            Event::Passes(packet) => self.pass_any(frame, packet, inlet),
+            Event::Passes(packet) => self.pass(frame, packet, inlet),
             Event::Marks { lane } => {
                 let lane = inlet.lane(*lane, self);
                 self.lanes.note_mark(lane, frame);
@@ -86,16 +96,11 @@ impl Link {
         }
     }
 
-    #[inline(never)]
-    fn pass_any(&mut self, frame: FrameRef, packet: &Passing, inlet: &mut Inlet) {
+    #[inline(always)]
+    fn pass(&mut self, frame: FrameRef, packet: &Passing, inlet: &mut Inlet) {
         if packet.shows_several_ports && !self.lanes.keys.is_split {
             self.lanes.split();
         }
-        self.pass(frame, packet, inlet);
-    }
-
-    #[inline(always)]
-    fn pass(&mut self, frame: FrameRef, packet: &Passing, inlet: &mut Inlet) {
         let packet = &Passing { lane: inlet.lane(packet.lane, self), flow: inlet.flow(packet.flow, self), ..*packet };
         let passed = self.lanes.pass(frame, packet);
         if passed.speed_changed
@@ -118,9 +123,9 @@ impl Link {
             Some(Lapse::Skip { since }) => self.holes.note_skip(packet.flow, since),
             None => {}
         }
-        if packet.in_sequence {
+        if packet.in_sequence && self.samples.wants(packet.rarity) {
             let sample = Sample { flow: packet.flow, psn: packet.psn, response: packet.kind.is_response(), time: frame.time };
-            self.samples.offer(packet.flow_hash, sample);
+            self.samples.keep(packet.rarity, sample);
         }
         if packet.kind != PacketKind::Foreign {
             self.pauses.pass(packet.lane, frame, packet.wire - FRAME_OVERHEAD);

@@ -2,37 +2,33 @@
 
 use crate::observations::Sample;
 
-/// Keeps the packets whose hash is under a limit. A quieter point has a higher limit, and so has
-/// every packet that a busier point kept.
+/// Keeps the rarest packets. A quieter point asks for less, and so has every packet that a busier point kept.
 pub(super) struct Samples {
-    kept: Vec<(u64, Sample)>,
-    limit: u64,
+    kept: Vec<(u8, Sample)>,
+    least_rarity: u8,
     capacity: usize,
 }
 
 impl Samples {
     pub fn new(capacity: usize) -> Self {
-        Self { kept: Vec::new(), limit: u64::MAX, capacity }
+        Self { kept: Vec::new(), least_rarity: 0, capacity }
     }
 
     pub fn is_thinned(&self) -> bool {
-        self.limit < u64::MAX
+        self.least_rarity > 0
     }
 
     #[inline]
-    pub fn offer(&mut self, flow_hash: u64, sample: Sample) {
-        let hash = sample.hash(flow_hash);
-        if hash < self.limit {
-            self.keep(hash, sample);
-        }
+    pub fn wants(&self, rarity: u8) -> bool {
+        rarity >= self.least_rarity
     }
 
     #[inline(never)]
-    fn keep(&mut self, hash: u64, sample: Sample) {
-        self.kept.push((hash, sample));
+    pub fn keep(&mut self, rarity: u8, sample: Sample) {
+        self.kept.push((rarity, sample));
         while self.kept.len() > self.capacity {
-            self.limit /= 2;
-            self.kept.retain(|(hash, _)| *hash < self.limit);
+            self.least_rarity += 1;
+            self.kept.retain(|(rarity, _)| *rarity >= self.least_rarity);
         }
     }
 

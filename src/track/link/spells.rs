@@ -28,6 +28,16 @@ struct Meter {
     deficit: i64,
 }
 
+impl Meter {
+    /// Counts the time since the last packet, and says whether the spell survives it.
+    #[inline(always)]
+    fn lasts_until(&mut self, now: Nanos, jitter: i64) -> bool {
+        self.deficit += (now - self.previous).0.clamp(0, Nanos::secs(1).0) * FULL_PICOS;
+        // A young spell ends at the first real gap, so that the traffic before an onset is no part of it.
+        self.deficit <= jitter || self.deficit <= jitter + self.spell.window.len().0.min(SPELL_SLACK.0 * 4) * PICOS / 4
+    }
+}
+
 /// Where a flow's share of a spell is, and its bytes so far, which spares each packet a second cache line.
 #[derive(Clone, Copy, Default)]
 struct ShareCursor {
@@ -82,19 +92,17 @@ impl SpellFinder {
         if self.picos_per_byte == 0 {
             return;
         }
-        while self.meters.len() <= direction as usize {
-            self.add_lane();
-        }
-        let meter = &mut self.meters[direction as usize];
-        let elapsed = (frame.time - meter.previous).0.clamp(0, Nanos::secs(1).0);
-        meter.deficit += elapsed * FULL_PICOS;
-        // A young spell ends at the first real gap, so that the traffic before an onset is no part of it.
-        if meter.deficit > self.jitter + meter.spell.window.len().0.min(SPELL_SLACK.0 * 4) * PICOS / 4 {
+        let lasting = self.meters.get_mut(direction as usize).and_then(|meter| meter.lasts_until(frame.time, self.jitter).then_some(meter));
+        let meter = if let Some(meter) = lasting {
+            meter
+        } else {
             self.restart(direction, frame.time);
-        }
-        let (meter, wire_time) = (&mut self.meters[direction as usize], i64::from(packet.wire) * self.picos_per_byte);
+            &mut self.meters[direction as usize]
+        };
+        let wire_time = i64::from(packet.wire) * self.picos_per_byte;
         if meter.deficit <= 0 {
-            meter.spell.window.end = meter.spell.window.end.max(frame.time + Nanos(wire_time / PICOS));
+            let end = Nanos(frame.time.0 + (wire_time as u64 / PICOS as u64) as i64);
+            meter.spell.window.end = meter.spell.window.end.max(end);
         }
         meter.deficit = meter.deficit.max(-self.jitter) - wire_time;
         meter.previous = frame.time;
@@ -102,10 +110,13 @@ impl SpellFinder {
         if !packet.kind.is_data() {
             return;
         }
-        if self.cursors.len() <= packet.flow as usize {
+        let cursor = if let Some(cursor) = self.cursors.get_mut(packet.flow as usize) {
+            cursor
+        } else {
             self.cursors.resize(packet.flow as usize + 1, ShareCursor::default());
-        }
-        let (cursor, shares) = (&mut self.cursors[packet.flow as usize], &mut meter.spell.shares);
+            &mut self.cursors[packet.flow as usize]
+        };
+        let shares = &mut meter.spell.shares;
         if cursor.serial != meter.serial {
             *cursor = ShareCursor { serial: meter.serial, at: index(shares.len()), wire: 0 };
             shares.push(FlowShare { flow: packet.flow, first: frame, ..FlowShare::default() });
@@ -118,8 +129,11 @@ impl SpellFinder {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn restart(&mut self, direction: u32, now: Nanos) {
+        while self.meters.len() <= direction as usize {
+            self.add_lane();
+        }
         if self.meters[direction as usize].spell.window.len() >= SHORTEST_SPELL {
             self.keep(direction);
         }

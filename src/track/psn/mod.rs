@@ -133,11 +133,11 @@ impl PsnSpace {
     }
 
     #[inline(always)]
-    fn append(&mut self, position: Position, packet: &Transmission, paired: bool) {
+    fn append(&mut self, position: Position, span: u32, slot: Slot, paired: bool) {
         let capacity = if paired && !self.responses { MEMORY } else { UNPAIRED_MEMORY };
         let oldest = self.acked.max(self.first);
-        self.ring.push(self.next, position, packet.span, oldest, capacity, Slot::new(packet));
-        self.next = position + i64::from(packet.span);
+        self.ring.push(self.next, position, span, oldest, capacity, slot);
+        self.next = position + i64::from(span);
     }
 
     /// Whether a packet with this PSN simply follows the last.
@@ -147,14 +147,13 @@ impl PsnSpace {
     }
 
     #[inline(always)]
-    pub fn append_next(&mut self, packet: &Transmission, paired: bool) {
-        self.append(self.next, packet, paired);
+    pub fn append_unmarked(&mut self, time: Nanos, ip_id: u16, paired: bool) { self.append(self.next, 1, Slot::unmarked(time, ip_id), paired);
     }
 
     #[inline(always)]
     pub fn see(&mut self, packet: &Transmission, context: Context, trouble: &mut Option<Box<Trouble>>) -> Novelty {
         if self.is_next(packet.psn) {
-            self.append_next(packet, context.paired);
+            self.append(self.next, packet.span, Slot::new(packet), context.paired);
             return Novelty::New;
         }
         self.see_unusual(packet, context, trouble)
@@ -201,7 +200,7 @@ impl PsnSpace {
             self.repair().holes.leap = has_rested.then_some(position);
         }
         self.steady = true;
-        self.append(position, packet, context.paired);
+        self.append(position, packet.span, Slot::new(packet), context.paired);
         match (restart, gap.is_empty()) {
             (true, _) => Novelty::Restart,
             (false, true) => Novelty::New,

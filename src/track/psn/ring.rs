@@ -19,8 +19,12 @@ impl Slot {
 
     #[inline]
     pub fn new(packet: &Transmission) -> Self {
-        let flags = Self::SEEN | (u64::from(packet.ce) * Self::CE);
-        Self(packet.frame.time.0.cast_unsigned() << Self::TIME_SHIFT | u64::from(packet.ip_id) << 4 | flags)
+        Self(Self::unmarked(packet.frame.time, packet.ip_id).0 | (u64::from(packet.ce) * Self::CE))
+    }
+
+    #[inline]
+    pub fn unmarked(time: Nanos, ip_id: u16) -> Self {
+        Self(time.0.cast_unsigned() << Self::TIME_SHIFT | u64::from(ip_id) << 4 | Self::SEEN)
     }
 
     /// Negative when time stamps step back.

@@ -6,9 +6,9 @@
 use super::QueuePairs;
 use crate::base::addr::FlowKey;
 use crate::base::index;
-use crate::decode::Part;
-use crate::ingest::Arrival;
+use crate::decode::{Brief, Gist}; use crate::ingest::Round;
 use crate::track::direction::Direction;
+use rocescope_parsers::opcode::Opcode;
 
 /// Packets between two steps: about the time that memory takes to answer.
 const STRIDE: usize = 6;
@@ -37,29 +37,31 @@ impl QueuePairs {
 
     /// The direction that has a packet's hash. Looked up for many packets in a row, the misses overlap.
     #[inline]
-    pub fn guess(&self, arrival: &Arrival<'_>) -> u32 {
-        let hash = arrival.packet.flow_hash;
+    pub fn guess(&self, hash: u64) -> u32 {
         self.table.find(hash, |(other, _)| *other == hash).map_or(u32::MAX, |(_, id)| *id)
     }
 
-    /// Takes the packets from the next one on, and their guesses. A wrong guess costs time and changes nothing.
+    /// Takes a shard's packets and their guesses, of which that `at` is next. A wrong guess costs time and changes nothing.
     #[inline(always)]
-    pub fn look_ahead(&mut self, arrivals: &[Arrival<'_>], guesses: &[u32]) {
-        self.guess = guesses[0];
+    pub fn look_ahead(&self, round: &Round, briefs: &[Brief], guesses: &[u32], at: usize) {
         if self.directions.len() < CACHED_DIRECTIONS {
             return;
         }
-        let ahead = |packets: usize| self.directions.get(*guesses.get(packets)? as usize);
+        let ahead = |packets: usize| self.directions.get(*guesses.get(at + packets)? as usize);
         ahead(2 * STRIDE).into_iter().for_each(Direction::prefetch);
-        let Some(direction) = ahead(STRIDE) else { return };
-        let part = arrivals[STRIDE].packet.part;
-        if part == Part::Ack {
+        let Some((direction, brief)) = ahead(STRIDE).zip(briefs.get(at + STRIDE)) else { return };
+        if brief.gist == Gist::Ack {
+            round.prefetch(brief);
             direction.prefetch_answers();
-            direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
-        } else {
-            direction.requests.prefetch();
-            self.series.prefetch(direction.cursor);
-            if part == Part::Edge {
+            return direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
+        }
+        direction.requests.prefetch();
+        self.series.prefetch(direction.cursor);
+        match brief.gist {
+            Gist::Write(write) if write.opcode == Opcode::WRITE_MIDDLE => {}
+            Gist::Write(_) => direction.prefetch_sending(),
+            _ => {
+                round.prefetch(brief);
                 direction.prefetch_sending();
             }
         }

@@ -7,7 +7,7 @@ use crate::base::index;
 use crate::base::rate::FRAME_OVERHEAD;
 use crate::decode::Rdma;
 use crate::ingest::Arrival;
-use crate::observations::PacketKind;
+use crate::observations::{PacketKind, Sample};
 use crate::track::direction::{Direction, Passes};
 use crate::track::lane_keys::LaneKeys;
 use crate::track::notices::Passing;
@@ -78,7 +78,7 @@ impl QueuePairs {
         let mut passing = Passing {
             lane,
             flow: pass,
-            flow_hash: packet.flow_hash,
+            rarity: Sample::rarity(arrival.flow_hash, rdma.bth.psn),
             kind,
             psn: rdma.bth.psn,
             wire: packet.wire_len.saturating_add(FRAME_OVERHEAD),

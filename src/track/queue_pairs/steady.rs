@@ -1,59 +1,61 @@
-//! The short way for the packet that most of a busy fabric consists of: the next one in the middle of a WRITE.
+//! The short way for the packet that most of a busy fabric consists of: a flow's next plain WRITE.
 
-use super::{QueuePairs, transmission};
-use crate::base::rate::FRAME_OVERHEAD;
-use crate::decode::{Icrc, Rdma};
-use crate::ingest::Arrival;
-use crate::track::lane_keys::LaneKeys;
-use crate::track::notices::Steady;
+use super::QueuePairs;
+use crate::base::frame::FrameRef;
+use crate::decode::PlainWrite;
+use crate::observations::Sample;
+use crate::track::direction::Edge;
+use crate::track::notices::{Progress, Steady};
 use crate::track::pairing::BLOCK_BITS;
-use rocescope_parsers::opcode::Opcode;
+use crate::track::psn::Novelty;
 
 impl QueuePairs {
-    /// Does what `take` would, if the packet brings no news but its size. Otherwise it changes nothing.
+    /// Does what `take` would, if the packet follows the last of its flow and is like it. Otherwise it changes nothing.
+    ///
+    /// The flow is known by its hash alone: two flows do not share 64 bits of hash and their next PSN.
     #[inline(always)]
-    pub fn take_steady(&mut self, arrival: &Arrival<'_>, rdma: &Rdma, lanes: &LaneKeys) -> Option<Steady> {
-        let (packet, now, flow) = (arrival.packet, arrival.frame.time, self.guess);
+    pub fn take_steady(&mut self, flow: u32, flow_hash: u64, frame: FrameRef, write: &PlainWrite) -> Option<Steady> {
         let direction = self.directions.get_mut(flow as usize)?;
-        let is_as_sent =
-            arrival.batch.wrapper(packet).is_none_or(|wrapper| wrapper.sampling.is_none() && wrapper.tunnel.is_none());
-        let is_plain = rdma.bth.opcode == Opcode::WRITE_MIDDLE && is_as_sent && rdma.icrc != Icrc::Bad;
-        let is_unmarked = !packet.congested(rdma) && !rdma.bth.becn;
-        let passes_once = !lanes.is_split && self.further_passes.is_empty();
-        if !(is_plain && is_unmarked && passes_once) {
-            return None;
-        }
-        let is_like_the_last = direction.key == packet.key(rdma)
-            && (direction.ttl, direction.dscp) == (packet.ttl, packet.dscp())
-            && rdma.payload_len <= direction.largest;
-        let goes_on = direction.mid_message && direction.requests.is_next(rdma.bth.psn);
-        if !(is_like_the_last && goes_on) || direction.is_storage {
-            return None;
-        }
+        let is_like_the_last = direction.ttl == write.ttl && direction.dscp == write.tos >> 2 && write.payload_len <= direction.largest;
         let is_paired = direction.peer.is_some();
-        if !is_paired && direction.block != Some(rdma.bth.psn.get() >> BLOCK_BITS) {
+        let is_indexed = is_paired || direction.block == Some(write.psn.get() >> BLOCK_BITS);
+        if !(is_like_the_last && direction.requests.is_next(write.psn) && is_indexed) || direction.is_storage {
             return None;
         }
+        let (number, layout) = (frame.number.try_into().ok()?, write.opcode.layout());
 
-        direction.requests.append_next(&transmission(arrival, rdma, direction), is_paired);
-        direction.last_data = now;
+        direction.requests.append_unmarked(frame.time, write.ip_id, is_paired);
+        let progress = Progress::new(direction.mid_message && !layout.first, !layout.last);
+        (direction.last_data, direction.mid_message) = (frame.time, !layout.last);
         direction.traffic.packets += 1;
         direction.traffic.data_packets += 1;
-        direction.traffic.payload_bytes += u64::from(rdma.payload_len);
-        direction.traffic.not_ect += u64::from(packet.ecn() == 0);
-        if rdma.icrc == Icrc::Good {
+        direction.traffic.payload_bytes += u64::from(write.payload_len);
+        direction.traffic.not_ect += u64::from(write.tos.trailing_zeros() >= 2);
+        if write.is_icrc_checked {
             direction.facts.icrc_checked += 1;
         }
+        if layout.first || layout.last {
+            let PlainWrite { psn, payload_len, ack_request, .. } = *write;
+            let edge = Edge { layout, psn, payload_len, ack_request, frame, weight: 1 };
+            direction.message_edge(&edge, Novelty::New, &mut self.burst_room);
+        }
         self.copies.originals += 1;
-        let wire = packet.wire_len.saturating_add(FRAME_OVERHEAD);
-        self.series.load(now, flow, &mut direction.cursor).add(wire, rdma.payload_len, 1);
+        self.series.load(frame.time, flow, &mut direction.cursor).add(write.wire.into(), write.payload_len, 1);
         Some(Steady {
-            lane: direction.lane,
+            time: frame.time,
+            file: frame.file,
+            number,
             flow,
-            flow_hash: packet.flow_hash,
-            psn: rdma.bth.psn,
-            wire,
-            goodput: rdma.payload_len,
+            psn: write.psn,
+            lane: direction.lane as u16,
+            wire: write.wire,
+            goodput: write.payload_len,
+            rarity: Sample::rarity(flow_hash, write.psn),
+            progress,
         })
+    }
+
+    pub fn has_further_passes(&self) -> bool {
+        !self.further_passes.is_empty()
     }
 }
