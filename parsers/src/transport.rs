@@ -25,20 +25,27 @@ pub struct Bth {
     pub psn: Psn,
 }
 
+impl From<&[u8; BTH_LEN]> for Bth {
+    #[inline(always)]
+    fn from(bytes: &[u8; BTH_LEN]) -> Self {
+        let (words, _) = bytes.as_chunks();
+        let [first, queue_pair, sequence] = [0, 1, 2].map(|at| u32::from_be_bytes(words[at]));
+        Self {
+            opcode: Opcode(bytes[0]),
+            pad: bytes[1] >> 4 & 3,
+            pkey: first as u16,
+            fecn: queue_pair & 1 << 31 != 0,
+            becn: queue_pair & 1 << 30 != 0,
+            dst_qpn: Qpn(queue_pair & 0x00ff_ffff),
+            ack_request: sequence & 1 << 31 != 0,
+            psn: Psn::new(sequence),
+        }
+    }
+}
+
 #[inline(always)]
 pub fn bth(input: &[u8]) -> IResult<&[u8], Bth> {
-    let (rest, b) = array::<BTH_LEN>(input)?;
-    let header = Bth {
-        opcode: Opcode(b[0]),
-        pad: b[1] >> 4 & 3,
-        pkey: u16::from_be_bytes([b[2], b[3]]),
-        fecn: b[4] & 0x80 != 0,
-        becn: b[4] & 0x40 != 0,
-        dst_qpn: Qpn(u32::from_be_bytes([b[4], b[5], b[6], b[7]]) & 0x00ff_ffff),
-        ack_request: b[8] & 0x80 != 0,
-        psn: Psn::new(u32::from_be_bytes([b[8], b[9], b[10], b[11]])),
-    };
-    Ok((rest, header))
+    array(input).map(|(rest, bytes)| (rest, bytes.into()))
 }
 
 /// The responder's verdict on a request, as its byte on the wire.

@@ -24,7 +24,7 @@ impl Pcap {
         let pcap = Self {
             big_endian: header.is_bigendian(),
             // The patched format of some old Linux systems has eight more bytes for each record.
-header_len: if header.is_modified_format() { 24 } else { 16 },
+            header_len: if header.is_modified_format() { 24 } else { 16 },
             tick_ns: if nano { 1 } else { 1000 },
             // The upper half of the field describes the FCS.
             link: LinkType(header.network.0 as u16),

@@ -9,7 +9,7 @@ use crate::base::time::Nanos;
 use crate::capture::Record;
 use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Opcode, Operation};
-use rocescope_parsers::transport::{self, BTH_LEN, Bth, ROCE_PORT};
+use rocescope_parsers::transport::{BTH_LEN, Bth, ROCE_PORT};
 
 /// An IPv4 header without options, and UDP's.
 const IP_LEN: usize = 20;
@@ -54,6 +54,11 @@ pub struct Brief {
     pub host_pair: u16,
     pub cut_to: u16,
     pub gist: Gist,
+}
+
+#[inline(always)]
+fn word(bytes: &[u8], at: usize) -> u16 {
+    u16::from_be_bytes(bytes.as_chunks().0[at / 2])
 }
 
 #[inline(always)]
@@ -109,16 +114,19 @@ impl Brief {
     /// What `of` would give, for a plain WRITE over IPv4 that the capture cut short. It takes a third of the decoder's time.
     #[inline(always)]
     pub(super) fn at_a_glance(record: &Record, at: u32, frame: &[u8]) -> Option<Self> {
-        let word = |bytes: &[u8], at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
         let (ethernet, _) = frame.split_first_chunk::<18>().filter(|_| record.link.0 == 1)?;
-        let link_len = if word(ethernet, 12) == VLAN { 18 } else { 14 };
-        let (ip, _) = frame[link_len..].split_first_chunk::<{ IP_LEN + UDP_LEN + BTH_LEN }>()?;
-        let (total_len, tos) = (usize::from(word(ip, 2)), ip[1]);
-        let is_whole_udp = word(ethernet, link_len - 2) == IPV4 && ip[0] == 0x45 && word(ip, 6) << 2 == 0 && ip[9] == 17;
-        let is_roce = word(ip, IP_LEN + 2) == ROCE_PORT && IP_LEN + usize::from(word(ip, IP_LEN + 4)) == total_len;
-        let is_cut_by_capture = frame.len() < link_len + total_len && link_len + total_len <= record.original_len as usize;
-        let (_, bth) = transport::bth(&ip[IP_LEN + UDP_LEN..]).ok()?;
-        if !(is_whole_udp && is_roce && is_cut_by_capture && is_plain_write(&bth)) || tos & 3 == 3 {
+        let datagram = match [word(ethernet, 12), word(ethernet, 16)] {
+            [IPV4, _] => &frame[14..],
+            [VLAN, IPV4] => &frame[18..],
+            _ => return None,
+        };
+        let ip = datagram.first_chunk::<{ IP_LEN + UDP_LEN + BTH_LEN }>()?;
+        let (total_len, tos, bth) = (usize::from(word(ip, 2)), ip[1], Bth::from(ip.last_chunk()?));
+        let is_unfragmented_udp = || ip[0] == 0x45 && word(ip, 6) << 2 == 0 && ip[9] == 17;
+        let is_roce = || word(ip, IP_LEN + 2) == ROCE_PORT && IP_LEN + usize::from(word(ip, IP_LEN + 4)) == total_len;
+        let is_cut_by_capture =
+            || datagram.len() < total_len && total_len - datagram.len() <= record.original_len as usize - frame.len();
+        if !(is_plain_write(&bth) && is_unfragmented_udp() && is_roce() && is_cut_by_capture()) || tos & 3 == 3 {
             return None;
         }
         let write = PlainWrite {
@@ -132,7 +140,7 @@ impl Brief {
             ack_request: bth.ack_request,
             is_icrc_checked: false,
         };
-        let [src, dst] = [12, 16].map(|at| Addr::v4([ip[at], ip[at + 1], ip[at + 2], ip[at + 3]]));
+        let [src, dst] = [12, 16].map(|at| Addr::v4(ip.as_chunks().0[at / 4]));
         Some(Self {
             time: record.time,
             flow_hash: FlowKey { src, dst, dst_qpn: bth.dst_qpn }.stable_hash(),

@@ -61,7 +61,8 @@ impl Preview {
                 self.interfaces.push(interface.clone());
             }
         }
-        for packet in batch.briefs.iter().map(|brief| batch.packet(brief)) { self.sessions.extend(batch.wrapper(&packet).and_then(|wrapper| wrapper.session));
+        for packet in batch.briefs.iter().map(|brief| batch.packet(brief)) {
+            self.sessions.extend(batch.wrapper(&packet).and_then(|wrapper| wrapper.session));
             // Taps that split directions may still put ARP and the like in the wrong file.
             if packet.network == Network::None {
                 continue;

@@ -32,8 +32,6 @@ impl Arrival<'_> {
     }
 }
 
-
-
 /// The batches that hold a round's packets.
 #[derive(Default)]
 pub struct Round(Vec<Arc<Batch>>);

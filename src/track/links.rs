@@ -1,9 +1,10 @@
-//! The last stage: each point's link takes its shards' notices, in the order of the packets.
+//! The third stage: each point's link takes its shards' notices, in the order of the packets.
 
+use super::archives::Archives;
 use super::link::{Inlet, Link};
 use super::notices::Outbox;
 use super::routing::ShardId;
-use super::zoom_room::ZoomRoom;
+
 use rayon::prelude::*;
 
 /// A round that the shards have tracked.
@@ -36,7 +37,8 @@ impl FedLink {
         if self.order.is_empty() {
             return;
         }
-        let mut queues: Vec<_> = self.feeds.iter_mut().map(|feed| (outboxes[feed.shard].steady[feed.taken.0..].iter(), feed)).collect();
+        let mut queues: Vec<_> =
+            self.feeds.iter_mut().map(|feed| (outboxes[feed.shard].steady[feed.taken.0..].iter(), feed)).collect();
         for feed in &self.order {
             let (frames, feed) = &mut queues[usize::from(*feed)];
             if let Some(Some(steady)) = frames.next() {
@@ -57,12 +59,15 @@ pub(super) struct Links {
     by_point: Vec<FedLink>,
     /// By shard: its point, and its place among that point's feeds.
     places: Vec<(usize, u8)>,
-    room: ZoomRoom,
+    /// Packet records are counted after the same frames, however those were divided into rounds.
+    count_every: usize,
+    until_count: usize,
+    counts: usize,
 }
 
 impl Links {
-    pub fn new(room: ZoomRoom) -> Self {
-        Self { by_point: Vec::new(), places: Vec::new(), room }
+    pub fn new(count_every: usize) -> Self {
+        Self { by_point: Vec::new(), places: Vec::new(), count_every, until_count: 1, counts: 0 }
     }
 
     pub fn points(&self) -> usize {
@@ -85,21 +90,33 @@ impl Links {
             feed.inlet.announced.append(&mut outbox.new_lanes);
             feed.taken = (0, 0);
         }
-        // The points share only the room for packet records, so they run side by side between two counts of it.
+
         let mut rest = &tracked.order[..];
-        while let Some(part @ [_, ..]) = rest.split_off(..self.room.until_check.min(rest.len())) {
+        while let Some(part @ [_, ..]) = rest.split_off(..self.until_count.min(rest.len())) {
             if let [only] = &mut self.by_point[..] {
-only.order.extend(part.iter().map(|shard| *shard as u8));
-} else {
-for shard in part {
-                let (point, feed) = self.places[*shard as usize];
-                self.by_point[point].order.push(feed);
+                only.order.extend(part.iter().map(|shard| *shard as u8));
+            } else {
+                for shard in part {
+                    let (point, feed) = self.places[*shard as usize];
+                    self.by_point[point].order.push(feed);
+                }
             }
-}
             self.by_point.par_iter_mut().for_each(|point| point.take(&tracked.outboxes));
-            self.room.keep_within(part.len(), self.by_point.iter_mut().map(|point| &mut point.link));
+            self.until_count -= part.len();
+            if self.until_count == 0 {
+                (self.until_count, self.counts) = (self.count_every, self.counts + 1);
+                self.by_point.iter_mut().for_each(|point| point.link.tape.cue_count());
+            }
         }
         tracked.order.clear();
+    }
+
+    /// Swaps this round's tapes for the empty ones.
+    pub fn hand_on(&mut self, archives: &mut Archives) {
+        archives.counts = std::mem::take(&mut self.counts);
+        for (point, archive) in self.by_point.iter_mut().zip(&mut archives.by_point) {
+            std::mem::swap(&mut point.link.tape, &mut archive.tape);
+        }
     }
 
     /// Each point's link, with an inlet for each of its shards.

@@ -1,5 +1,6 @@
 //! State machines over the packets of one point. They record facts and judge nothing.
 
+mod archives;
 mod control;
 mod copies;
 mod direction;
@@ -21,7 +22,6 @@ mod stages;
 mod storage;
 mod switch;
 mod unread;
-mod zoom_room;
 
 pub use link::spells_among;
 

@@ -103,7 +103,6 @@ pub(super) enum Lapse {
 
 #[derive(Clone, Copy)]
 pub(super) enum Event {
-    
     Passes(Passing),
     /// A packet that has passed was marked afterwards, as its second copy shows.
     Marks {

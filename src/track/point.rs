@@ -1,6 +1,6 @@
 //! Puts a capture point together from its shards and its link, when the capture has ended.
 
-use super::link::{Inlet, Link};
+use super::link::{Archive, Inlet, Link};
 use super::shard::Shard;
 use super::unread::Tally;
 use crate::base::index;
@@ -13,6 +13,7 @@ use rayon::prelude::*;
 pub(super) struct Point {
     pub tap: Tap,
     pub link: Link,
+    pub archive: Archive,
     pub shards: Vec<Shard>,
     /// One for each shard.
     pub inlets: Vec<Inlet>,
@@ -92,6 +93,7 @@ impl Point {
             facts.flows.push(flow);
         }
         link.finish(&mut facts, &places);
+        self.archive.finish(&mut facts, &places);
         facts.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", facts.name));
         facts
     }

@@ -367,8 +367,8 @@ impl QueuePairs {
             }
             if layout.first || layout.last || direction.traffic.packets == weight {
                 let Bth { psn, ack_request, .. } = rdma.bth;
-let edge = Edge { layout, psn, payload_len: payload, ack_request, frame: arrival.frame, weight };
-direction.message_edge(&edge, novelty, &mut self.burst_room);
+                let edge = Edge { layout, psn, payload_len: payload, ack_request, frame: arrival.frame, weight };
+                direction.message_edge(&edge, novelty, &mut self.burst_room);
             }
         }
         self.series.load(now, id, &mut direction.cursor).add(passing.wire, passing.goodput, weight);

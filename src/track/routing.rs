@@ -3,7 +3,8 @@
 use crate::base::index;
 use crate::base::limits::SHARDS_PER_POINT;
 use crate::base::time::{Nanos, Window};
-use crate::decode::Brief; use crate::ingest::{Reader, Round};
+use crate::decode::Brief;
+use crate::ingest::{Reader, Round};
 
 /// Host pairs are dealt out this many at a time, so that a small point has few shards to pay for.
 const PAIRS_PER_DEAL: usize = 16;

@@ -18,8 +18,6 @@ use rocescope_parsers::cm;
 use rocescope_parsers::opcode::{Operation, Service};
 use rocescope_parsers::pause::{MacControl, mac_control};
 
-
-
 /// Threads write to shards that lie next to each other, so none shares a cache line.
 #[repr(align(128))]
 pub(super) struct Shard {

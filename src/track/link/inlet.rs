@@ -26,7 +26,7 @@ impl Inlet {
     fn number_lanes(&mut self, own: u32, link: &mut Link) -> u32 {
         while self.lanes.len() <= own as usize {
             let (key, first) = self.announced[self.lanes.len()];
-            self.lanes.push(link.lanes.number(key, first));
+            self.lanes.push(link.number_lane(key, first));
         }
         self.lanes[own as usize]
     }

@@ -1,9 +1,10 @@
 //! Load on the link by direction and traffic class, and the silences that betray a pause.
 
 use super::clock::Spacing;
+use super::tape::{Cue, Tape};
 use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
-use crate::base::index;
+
 use crate::base::series::{Cursor, Series};
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
@@ -25,16 +26,9 @@ const LEAST_RUNS: usize = 64;
 /// Marks this close belong to one spell of marking, and so do slow round trips.
 const CE_GAP: Nanos = Nanos::micros(50);
 
-/// What a packet has shown besides its load.
-pub(super) struct Passed {
-    /// The first lane of its link direction.
-    pub direction: u32,
-    pub silence: Option<Window>,
-    pub speed_changed: bool,
-}
-
 struct Lane {
-    direction: u32,
+    /// The first lane of its link direction.
+    direction: Option<u32>,
     cursor: Cursor,
     previous: FrameRef,
     previous_wire: u32,
@@ -53,7 +47,7 @@ pub struct Lanes {
     pub(super) spacing: Spacing,
     /// Runs of marks, and of silences, for all lanes together.
     run_budget: usize,
-runs_per_lane: usize,
+    runs_per_lane: usize,
 }
 
 impl Lane {
@@ -61,18 +55,15 @@ impl Lane {
         gap > MIN_SILENCE && self.mid_message && gap > self.usual_gap * SILENCE_GAPS
     }
 
-    /// Returns the gap if it was a silence.
     #[inline(never)]
-    fn long_gap(&mut self, gap: Nanos, packets_missed: bool, capacity: usize) -> Option<Window> {
+    fn long_gap(&mut self, gap: Nanos, packets_missed: bool, capacity: usize, tape: &mut Tape) {
         if !self.is_silence(gap) {
             self.usual_gap += (gap.min(self.usual_gap * SILENCE_GAPS + MIN_SILENCE) - self.usual_gap) / 8;
-            return None;
-        }
-        (!packets_missed).then(|| {
+        } else if !packets_missed {
             // A lane that is silent before every packet has merely slowed down.
             self.usual_gap += self.usual_gap / 4 + Nanos(1);
-            self.note_silence(self.previous.time + gap, capacity)
-        })
+            tape.cue(Cue::Sign(self.note_silence(self.previous.time + gap, capacity)));
+        }
     }
 
     /// Takes a stamp that falls back, and says whether the lane goes on from it.
@@ -100,23 +91,22 @@ impl Lanes {
             series: Series::new(budgets.lane_bins),
             spacing: Spacing::default(),
             run_budget: budgets.signal_runs,
-runs_per_lane: budgets.signal_runs,
+            runs_per_lane: budgets.signal_runs,
         }
     }
 
-    
-
     #[cold]
-    pub fn split(&mut self) {
+    pub(super) fn split(&mut self, tape: &mut Tape) {
         self.keys.is_split = true;
-        self.sort_into_directions();
+        self.sort_into_directions(tape);
     }
 
     #[cold]
-    pub fn number(&mut self, key: LaneKey, first: FrameRef) -> u32 {
+    pub(super) fn number(&mut self, key: LaneKey, first: FrameRef, tape: &mut Tape) -> u32 {
         let lane = self.keys.number(key, first);
         if lane as usize == self.lanes.len() {
             self.add(self.keys.list[lane as usize].0, first);
+            self.sort_into_directions(tape);
         }
         lane
     }
@@ -132,10 +122,9 @@ runs_per_lane: budgets.signal_runs,
             slow_trips: Spans::fusing(CE_GAP),
             unlisted_full: Nanos::ZERO,
         };
-        let at = index(self.lanes.len());
 
         self.lanes.push(Lane {
-            direction: at,
+            direction: None,
             cursor: Cursor::default(),
             previous: first,
             previous_wire: 0,
@@ -146,19 +135,21 @@ runs_per_lane: budgets.signal_runs,
             facts,
         });
         self.runs_per_lane = (self.run_budget / self.lanes.len()).max(LEAST_RUNS.min(self.run_budget));
-// Other traffic places new stations, and never joins two links.
+        // Other traffic places new stations, and never joins two links.
         if key.rdma || !self.sides.knows(key.from) || !self.sides.knows(key.to) {
             self.sides.add(&key);
         }
-        self.sort_into_directions();
     }
 
-    fn sort_into_directions(&mut self) {
+    fn sort_into_directions(&mut self, tape: &mut Tape) {
         let mut first_lanes = FxHashMap::default();
         for (at, lane) in (0..).zip(&mut self.lanes) {
             let key = &lane.facts.key;
             let direction = (self.sides.of(key), self.keys.is_split.then_some([key.from, key.to]));
-            lane.direction = *first_lanes.entry(direction).or_insert(at);
+            let direction = *first_lanes.entry(direction).or_insert(at);
+            if lane.direction.replace(direction) != Some(direction) {
+                tape.cue(Cue::Lane { lane: at, direction });
+            }
         }
     }
 
@@ -174,23 +165,23 @@ runs_per_lane: budgets.signal_runs,
         self.lanes[at as usize].facts.slow_trips.add_or_drop(trip, ack, capacity);
     }
 
+    /// Says whether the guess at the link's speed has changed.
     #[inline(always)]
-    pub(super) fn pass(&mut self, frame: FrameRef, packet: &Passing) -> Passed {
+    pub(super) fn pass(&mut self, frame: FrameRef, packet: &Passing, tape: &mut Tape) -> bool {
         let (at, is_cnp, weight) = (packet.lane, packet.kind == PacketKind::Cnp, u64::from(packet.weight));
         if packet.ce {
             self.note_mark(at, frame);
         }
         let lane = &mut self.lanes[at as usize];
         let gap = frame.time - lane.previous.time;
-        let silence = if gap > MIN_SILENCE {
+        if gap > MIN_SILENCE {
             // The last packet may have ended its own message while another flow's was open.
             lane.mid_message |= packet.resumes_message && gap >= UNPACED_GAP;
             // Packets that the capture missed would fake a silence.
-            lane.long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), self.runs_per_lane)
+            lane.long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), self.runs_per_lane, tape);
         } else {
             lane.usual_gap.0 += (gap.0.max(0) - lane.usual_gap.0) >> 3;
-            None
-        };
+        }
         let load = self.series.load(frame.time, at, &mut lane.cursor);
         load.add(packet.wire, packet.goodput, weight);
         if packet.ce || is_cnp {
@@ -199,8 +190,7 @@ runs_per_lane: budgets.signal_runs,
         }
         // With equal sizes it does not matter which end of a frame is stamped.
         let is_pair = packet.wire == lane.previous_wire && packet.wire >= Spacing::MIN_BYTES;
-        let speed_changed = is_pair && self.spacing.pair(packet.wire, gap);
-        
+
         if gap >= Nanos::ZERO || lane.falls_back(frame.time) {
             (lane.previous, lane.previous_wire) = (frame, packet.wire);
         }
@@ -209,7 +199,7 @@ runs_per_lane: budgets.signal_runs,
             lane.same_flow_run = if changed { 0 } else { lane.same_flow_run + 1 };
             (lane.previous_flow, lane.mid_message) = (packet.flow, mid_message);
         }
-        Passed { direction: lane.direction, silence, speed_changed }
+        is_pair && self.spacing.pair(packet.wire, gap)
     }
 
     pub(super) fn finish(self, last: Nanos) -> Vec<LaneFacts> {

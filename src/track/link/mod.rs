@@ -1,5 +1,6 @@
 //! The state of a point's link, which needs all its packets in order.
 
+mod archive;
 mod clock;
 mod holes;
 mod inlet;
@@ -7,8 +8,10 @@ mod lanes;
 mod pause;
 mod samples;
 mod spells;
+mod tape;
 mod zoom;
 
+pub(super) use archive::Archive;
 pub(super) use inlet::Inlet;
 pub(super) use lanes::UNPACED_GAP;
 pub use spells::spells_among;
@@ -18,15 +21,14 @@ use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::rate::{BitRate, FRAME_OVERHEAD};
 use crate::base::time::{Nanos, Window};
-use crate::observations::{PacketFlags, PacketKind, PacketRecord, PauseFrame, PointFacts, Sample, Speed, SpeedSource};
+use crate::observations::{LaneKey, PacketFlags, PacketKind, PacketRecord, PauseFrame, PointFacts, Sample, Speed, SpeedSource};
 use clock::Clock;
 use holes::Holes;
 use lanes::Lanes;
 use pause::Pauses;
 use rocescope_parsers::ids::Mac;
 use samples::Samples;
-use spells::SpellFinder;
-use zoom::Recorder;
+use tape::{Cue, Tape};
 
 /// A pause is often ended early, and each frame of a long one is a sign of its own.
 const PAUSE_SIGN: Nanos = Nanos::micros(200);
@@ -36,27 +38,25 @@ pub struct Link {
     pub flow_numbers: u32,
     speed: Option<Speed>,
     clock: Clock,
-    pub lanes: Lanes,
-    spells: SpellFinder,
+    lanes: Lanes,
     pauses: Pauses,
     samples: Samples,
-    recorder: Recorder,
+    pub tape: Tape,
     holes: Holes,
 }
 
 impl Link {
     pub fn new(speed: Option<Speed>, budgets: &Budgets) -> Self {
-        let mut spells = SpellFinder::new(budgets.spell_rows);
-        speed.inspect(|speed| spells.set_speed(speed.rate, Nanos::EARLIEST));
+        let mut tape = Tape::default();
+        speed.inspect(|speed| tape.cue(Cue::Speed { rate: speed.rate, since: Nanos::EARLIEST }));
         Self {
             flow_numbers: 0,
             speed,
             clock: Clock::default(),
             lanes: Lanes::new(budgets),
-            spells,
             pauses: Pauses::new(budgets.pauses),
             samples: Samples::new(budgets.samples),
-            recorder: Recorder::new(budgets.signal_runs),
+            tape,
             holes: Holes::default(),
         }
     }
@@ -64,6 +64,10 @@ impl Link {
     /// The speed that was given, else the one that the spacing of frames has shown so far.
     fn speed_so_far(&self) -> Option<BitRate> {
         self.speed.map(|speed| speed.rate).or(self.lanes.spacing.guess())
+    }
+
+    fn number_lane(&mut self, key: LaneKey, first: FrameRef) -> u32 {
+        self.lanes.number(key, first, &mut self.tape)
     }
 
     #[inline(always)]
@@ -89,7 +93,7 @@ impl Link {
             Event::Marks { lane } => {
                 let lane = inlet.lane(*lane, self);
                 self.lanes.note_mark(lane, frame);
-                self.recorder.note_sign(Window::at(frame.time));
+                self.tape.cue(Cue::Sign(Window::at(frame.time)));
             }
             Event::Pauses { source, quanta } => self.pause(*source, quanta, frame),
             Event::Nothing => {}
@@ -99,26 +103,21 @@ impl Link {
     #[inline(always)]
     fn pass(&mut self, frame: FrameRef, packet: &Passing, inlet: &mut Inlet) {
         if packet.shows_several_ports && !self.lanes.keys.is_split {
-            self.lanes.split();
+            self.lanes.split(&mut self.tape);
         }
         let packet = &Passing { lane: inlet.lane(packet.lane, self), flow: inlet.flow(packet.flow, self), ..*packet };
-        let passed = self.lanes.pass(frame, packet);
-        if passed.speed_changed
-            && let Some(speed) = self.speed_so_far()
-        {
-            self.spells.set_speed(speed, frame.time);
-        }
-        if let Some(silence) = passed.silence {
-            self.recorder.note_sign(silence);
+        let has_new_guess = self.lanes.pass(frame, packet, &mut self.tape);
+        if has_new_guess && let Some(rate) = self.speed_so_far() {
+            self.tape.cue(Cue::Speed { rate, since: frame.time });
         }
         if packet.ce || packet.kind == PacketKind::Cnp {
-            self.recorder.note_sign(Window::at(frame.time));
+            self.tape.cue(Cue::Sign(Window::at(frame.time)));
         }
         match packet.lapse {
             Some(Lapse::SlowTrip { length }) => {
                 let trip = Window::new(frame.time - length, frame.time);
                 self.lanes.note_slow_trip(packet.lane, trip, frame);
-                self.recorder.note_sign(trip);
+                self.tape.cue(Cue::Sign(trip));
             }
             Some(Lapse::Skip { since }) => self.holes.note_skip(packet.flow, since),
             None => {}
@@ -132,8 +131,7 @@ impl Link {
         }
         // Samples of a link show neither its spells nor its packets.
         if !packet.is_sample {
-            self.spells.pass(passed.direction, frame, packet);
-            self.recorder.record(PacketRecord {
+            self.tape.packets.push(PacketRecord {
                 time: frame.time,
                 file: frame.file,
                 number: frame.number.try_into().unwrap_or(0),
@@ -155,18 +153,9 @@ impl Link {
             let until =
                 self.pauses.take(source, (priority < 8).then_some(priority), PauseFrame { frame, quanta }, self.speed_so_far());
             if quanta > 0 {
-                self.recorder.note_sign(Window::new(frame.time, until.min(frame.time + PAUSE_SIGN)));
+                self.tape.cue(Cue::Sign(Window::new(frame.time, until.min(frame.time + PAUSE_SIGN))));
             }
         }
-    }
-
-    pub fn zoomed_packets(&self) -> usize {
-        self.recorder.packets()
-    }
-
-    pub fn shrink_zoom(&mut self, room: usize) {
-        let spells = self.spells.recent(self.recorder.weighed_until());
-        self.recorder.shrink(room, spells.map(|spell| (spell.window, spell.weight())));
     }
 
     pub fn window(&self) -> Option<Window> {
@@ -189,24 +178,10 @@ impl Link {
 
         // A direction with nothing but management packets is no flow, and has no place.
         let place = |flow: u32| places[flow as usize];
-        let recent = self.spells.recent(self.recorder.weighed_until());
-        facts.zoom = self.recorder.finish(recent.map(|spell| (spell.window, spell.weight())));
-        for packet in facts.zoom.packets.iter_mut().filter(|packet| packet.kind != PacketKind::Foreign) {
-            (packet.flow, packet.kind) = place(packet.flow).map_or((0, PacketKind::Foreign), |flow| (flow, packet.kind));
-        }
-        if facts.quality.sampling.is_some() {
-            facts.zoom = crate::observations::Zoom::default();
-        }
-        let unlisted_full;
-        (facts.spells, unlisted_full) = self.spells.finish();
-        for spell in &mut facts.spells.list {
-            spell.shares.retain_mut(|share| place(share.flow).map(|flow| share.flow = flow).is_some());
-        }
         facts.samples_thinned = self.samples.is_thinned();
         facts.samples = self.samples.finish().filter_map(|sample| Some(Sample { flow: place(sample.flow)?, ..sample })).collect();
         facts.pauses = self.pauses.finish();
         facts.lanes = self.lanes.finish(facts.window.unwrap_or_default().end);
-        facts.lanes.iter_mut().zip(unlisted_full).for_each(|(lane, time)| lane.unlisted_full = time);
 
         let has_missed = |flow: u32| facts.flows[flow as usize].trouble.as_ref().is_some_and(|trouble| trouble.missed.any());
         let holes = self.holes.finish(|flow| place(flow).is_some_and(has_missed));

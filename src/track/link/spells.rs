@@ -1,6 +1,5 @@
 //! Finds, packet by packet, the spells in which a link direction runs at line rate, and counts each flow's share.
 
-use super::Passing;
 use crate::base::frame::FrameRef;
 use crate::base::index;
 use crate::base::rate::BitRate;
@@ -12,6 +11,9 @@ const TINY_SHARE: u64 = 256;
 /// Stamps may be of either end of a frame, and rounded to microseconds.
 const LARGEST_FRAME: u64 = 4200;
 const ROUNDING: Nanos = Nanos::micros(1);
+
+/// A flow's count is fetched this many packets before it is needed.
+const LOOK_AHEAD: usize = 16;
 
 /// Times here are in picoseconds, since a frame takes only some nanoseconds.
 const PICOS: i64 = 1000;
@@ -87,25 +89,39 @@ impl SpellFinder {
         self.unlisted.push(Nanos::ZERO);
     }
 
-    #[inline(always)]
-    pub fn pass(&mut self, direction: u32, frame: FrameRef, packet: &Passing) {
+    /// `direction` gives the first lane of a packet's link direction.
+    #[inline(never)]
+    pub fn pass(&mut self, packets: &[PacketRecord], direction: impl Fn(&PacketRecord) -> u32) {
         if self.picos_per_byte == 0 {
             return;
         }
-        let lasting = self.meters.get_mut(direction as usize).and_then(|meter| meter.lasts_until(frame.time, self.jitter).then_some(meter));
+        for (at, packet) in packets.iter().enumerate() {
+            if let Some(later) = packets.get(at + LOOK_AHEAD) {
+                prefetch_index::prefetch_index(&self.cursors, later.flow as usize);
+            }
+            self.pass_one(direction(packet), packet);
+        }
+    }
+
+    #[inline(always)]
+    fn pass_one(&mut self, direction: u32, packet: &PacketRecord) {
+        let lasting = self
+            .meters
+            .get_mut(direction as usize)
+            .and_then(|meter| meter.lasts_until(packet.time, self.jitter).then_some(meter));
         let meter = if let Some(meter) = lasting {
             meter
         } else {
-            self.restart(direction, frame.time);
+            self.restart(direction, packet.time);
             &mut self.meters[direction as usize]
         };
         let wire_time = i64::from(packet.wire) * self.picos_per_byte;
         if meter.deficit <= 0 {
-            let end = Nanos(frame.time.0 + (wire_time as u64 / PICOS as u64) as i64);
+            let end = Nanos(packet.time.0 + (wire_time as u64 / PICOS as u64) as i64);
             meter.spell.window.end = meter.spell.window.end.max(end);
         }
         meter.deficit = meter.deficit.max(-self.jitter) - wire_time;
-        meter.previous = frame.time;
+        meter.previous = packet.time;
         meter.spell.wire += u64::from(packet.wire);
         if !packet.kind.is_data() {
             return;
@@ -119,10 +135,11 @@ impl SpellFinder {
         let shares = &mut meter.spell.shares;
         if cursor.serial != meter.serial {
             *cursor = ShareCursor { serial: meter.serial, at: index(shares.len()), wire: 0 };
-            shares.push(FlowShare { flow: packet.flow, first: frame, ..FlowShare::default() });
+            let first = FrameRef { time: packet.time, file: packet.file, number: packet.number.into() };
+            shares.push(FlowShare { flow: packet.flow, first, ..FlowShare::default() });
         }
         cursor.wire += u64::from(packet.wire);
-        if packet.ce
+        if packet.ce()
             && let Some(share) = shares.get_mut(cursor.at as usize)
         {
             share.ce = share.ce.saturating_add(1);
@@ -176,11 +193,7 @@ impl SpellFinder {
 pub fn spells_among<'a>(packets: impl Iterator<Item = &'a PacketRecord>, lane: u32, speed: BitRate) -> Vec<FullSpell> {
     let mut finder = SpellFinder::new(usize::MAX);
     finder.set_speed(speed, Nanos::EARLIEST);
-    for packet in packets {
-        let passing =
-            Passing { flow: packet.flow, kind: packet.kind, wire: packet.wire.into(), ce: packet.ce(), ..Passing::default() };
-        finder.pass(lane, FrameRef { time: packet.time, file: packet.file, number: packet.number.into() }, &passing);
-    }
+    packets.for_each(|packet| finder.pass_one(lane, packet));
     finder.finish().0.list
 }
 
@@ -195,8 +208,10 @@ mod tests {
         let mut finder = SpellFinder::new(capacity);
         finder.set_speed(BitRate::gbps(100), Nanos::EARLIEST);
         for (time, flow) in packets {
-            let packet = Passing { flow, wire: 1250, kind: PacketKind::Request, ..Passing::default() };
-            finder.pass(0, FrameRef { time: Nanos(time), ..FrameRef::default() }, &packet);
+            finder.pass_one(
+                0,
+                &PacketRecord { time: Nanos(time), flow, wire: 1250, kind: PacketKind::Request, ..PacketRecord::default() },
+            );
         }
         finder.finish().0
     }

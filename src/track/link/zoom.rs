@@ -54,12 +54,15 @@ impl Recorder {
         }
     }
 
-    #[inline(always)]
-    pub fn record(&mut self, packet: PacketRecord) {
-        if self.open.len() == BLOCK {
-            self.close_block(packet.time, Vec::with_capacity(BLOCK));
+    pub fn record(&mut self, mut packets: &[PacketRecord]) {
+        while let Some(next) = packets.first() {
+            if self.open.len() == BLOCK {
+                self.close_block(next.time, Vec::with_capacity(BLOCK));
+            }
+            let fitting;
+            (fitting, packets) = packets.split_at(packets.len().min(BLOCK - self.open.len()));
+            self.open.extend_from_slice(fitting);
         }
-        self.open.push(packet);
     }
 
     #[inline(never)]
@@ -149,7 +152,7 @@ mod tests {
             let (episode, mut recorder) = (Window::new(start, start + Nanos::micros(500)), Recorder::new(1000));
             let times = (0..length * 500).map(|nth| Nanos::micros(nth * 2));
             for time in times.clone() {
-                recorder.record(PacketRecord { time, ..PacketRecord::default() });
+                recorder.record(&[PacketRecord { time, ..PacketRecord::default() }]);
                 if episode.contains(time) || time.0 % Nanos::millis(3).0 == 0 {
                     recorder.note_sign(Window::at(time));
                 }

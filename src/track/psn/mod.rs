@@ -147,7 +147,8 @@ impl PsnSpace {
     }
 
     #[inline(always)]
-    pub fn append_unmarked(&mut self, time: Nanos, ip_id: u16, paired: bool) { self.append(self.next, 1, Slot::unmarked(time, ip_id), paired);
+    pub fn append_unmarked(&mut self, time: Nanos, ip_id: u16, paired: bool) {
+        self.append(self.next, 1, Slot::unmarked(time, ip_id), paired);
     }
 
     #[inline(always)]

@@ -6,7 +6,8 @@
 use super::QueuePairs;
 use crate::base::addr::FlowKey;
 use crate::base::index;
-use crate::decode::{Brief, Gist}; use crate::ingest::Round;
+use crate::decode::{Brief, Gist};
+use crate::ingest::Round;
 use crate::track::direction::Direction;
 use rocescope_parsers::opcode::Opcode;
 

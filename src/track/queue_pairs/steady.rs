@@ -16,7 +16,8 @@ impl QueuePairs {
     #[inline(always)]
     pub fn take_steady(&mut self, flow: u32, flow_hash: u64, frame: FrameRef, write: &PlainWrite) -> Option<Steady> {
         let direction = self.directions.get_mut(flow as usize)?;
-        let is_like_the_last = direction.ttl == write.ttl && direction.dscp == write.tos >> 2 && write.payload_len <= direction.largest;
+        let is_like_the_last =
+            direction.ttl == write.ttl && direction.dscp == write.tos >> 2 && write.payload_len <= direction.largest;
         let is_paired = direction.peer.is_some();
         let is_indexed = is_paired || direction.block == Some(write.psn.get() >> BLOCK_BITS);
         if !(is_like_the_last && direction.requests.is_next(write.psn) && is_indexed) || direction.is_storage {
