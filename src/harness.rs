@@ -60,8 +60,9 @@ pub fn pipeline(data: &[u8]) {
         digest::read_all(&[input(&stored).expect("a digest is recognized")], &Budgets::default()).expect("a digest reads back");
     let knowledge = fabric::Knowledge { policy: config::Policy::of(config::Profile::Nvidia), ..fabric::Knowledge::default() };
     let fabric = fabric::Fabric::new(reductions, knowledge);
+    report::topology::text(&fabric).parse::<toml::Table>().expect("the topology is TOML");
     let report = summary::summarize(
-        &fabric,
+        fabric,
         &observations::Selection::default(),
         summary::Extras { checks: true, lives: summary::Lives::Notable },
     )
@@ -71,7 +72,6 @@ pub fn pipeline(data: &[u8]) {
     assert!(
         !report::markdown(&report, &figures, report::Lead::Checks).is_empty() && !report::terminal::summary(&report).is_empty()
     );
-    report::topology::text(&fabric).parse::<toml::Table>().expect("the topology is TOML");
 }
 
 /// The JSON report of captures and digests, with every budget divided by `divisor`.
@@ -82,5 +82,5 @@ pub fn analyze_in_less_room(files: &[Vec<u8>], divisor: usize) -> anyhow::Result
     let mut reductions = digest::read_all(&plan.digests, &budgets)?;
     reductions.push(track::reduce(&plan, &track::Options { budgets, ..track::Options::default() }));
     let fabric = fabric::Fabric::new(reductions, fabric::Knowledge { budgets, ..fabric::Knowledge::default() });
-    Ok(serde_json::to_value(summary::summarize(&fabric, &observations::Selection::default(), summary::Extras::default())?)?)
+    Ok(serde_json::to_value(summary::summarize(fabric, &observations::Selection::default(), summary::Extras::default())?)?)
 }

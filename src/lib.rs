@@ -102,7 +102,7 @@ pub fn analyze(paths: &[impl AsRef<Path>]) -> Result<Report, Box<dyn std::error:
     let mut reductions = digest::read_all(&plan.digests, &base::budgets::Budgets::default())?;
     reductions.push(track::reduce(&plan, &track::Options::default()));
     let fabric = fabric::Fabric::new(reductions, fabric::Knowledge::default());
-    let mut report = summary::summarize(&fabric, &observations::Selection::default(), summary::Extras::default())?;
+    let mut report = summary::summarize(fabric, &observations::Selection::default(), summary::Extras::default())?;
     report.rollups = tables::tabulate(&report)?.0;
     Ok(Report(report))
 }

@@ -4,8 +4,8 @@ use super::Summed;
 use super::culprits::sender_in;
 use super::table::{Summary, group_by, integers, largest_first, table, texts};
 use crate::base::time::Nanos;
-use crate::fabric::Fabric;
-use crate::model::{Cost, FlowNumber, FlowRow, Impact, Name};
+use crate::fabric::{Fabric, Flow};
+use crate::model::{Cost, FlowNumber, Impact, Name, end_label, flow_label};
 use polars_core::prelude::PolarsResult;
 use rustc_hash::FxHashMap;
 
@@ -21,13 +21,19 @@ struct Loss {
     lost: Nanos,
 }
 
-fn losses<'a>(fabric: &Fabric, incidents: impl Iterator<Item = (u32, &'a Summed)>, listed: &[FlowRow]) -> Vec<Loss> {
+fn losses<'a>(
+    fabric: &Fabric,
+    incidents: impl Iterator<Item = (u32, &'a Summed)>,
+    is_listed: impl Fn(FlowNumber) -> bool,
+) -> Vec<Loss> {
     let mut losses = Vec::new();
     for (finding, summed) in incidents {
         for victim in &summed.victims {
-            let Some(row) = fabric.flows[victim.flow].number.and_then(|number| FlowRow::find(listed, number)) else { continue };
-            let loss = |level, name, own| Loss { level, name, own, flow: row.id, finding, lost: victim.lost };
-            losses.push(loss(0, row.label().into(), row.id));
+            let Flow { number, key, .. } = fabric.flows[victim.flow];
+            let Some(flow) = number.filter(|number| is_listed(*number)) else { continue };
+            let loss = |level, name, own| Loss { level, name, own, flow, finding, lost: victim.lost };
+            let ends = [key.src, key.dst].map(|end| end_label(&fabric.names.host(end), &fabric.names.address(end)));
+            losses.push(loss(0, flow_label(&ends, key.dst_qpn.0).into(), flow));
             let columns = 0..fabric.knowledge.inventory.columns.len().max(1);
             losses.extend(columns.map(|column| loss(column + 1, sender_in(fabric, &summed.incident, victim.flow, column), 0)));
         }
@@ -35,14 +41,14 @@ fn losses<'a>(fabric: &Fabric, incidents: impl Iterator<Item = (u32, &'a Summed)
     losses
 }
 
-/// Each incident comes with its finding's id. Only the `listed` flows count. The greatest loss comes first at each level.
+/// Each incident comes with its finding's id. Only listed flows count. The greatest loss comes first at each level.
 pub fn impact<'a>(
     fabric: &Fabric,
     incidents: impl Iterator<Item = (u32, &'a Summed)>,
-    listed: &[FlowRow],
+    is_listed: impl Fn(FlowNumber) -> bool,
 ) -> PolarsResult<Vec<Impact>> {
     const LOST: (&str, Summary, &str) = ("lost", Summary::Sum, "lost");
-    let losses = losses(fabric, incidents, listed);
+    let losses = losses(fabric, incidents, is_listed);
     let losses = table!(losses, |l| level: l.level, name: &l.name, own: l.own, flow: l.flow, finding: l.finding, lost: l.lost)?;
     let by_flow = group_by(&losses, &["level", "name", "own", "flow"], &[LOST])?;
     let totals = group_by(

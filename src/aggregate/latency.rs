@@ -74,7 +74,7 @@ pub(super) fn round_trips(fabric: &Fabric, phases: &[(FlowId, &Intervals)]) -> P
     let (mut found, mut requests, mut acks) = (vec![None; phases.len()], Vec::new(), Vec::new());
     for (phase, &(flow, windows)) in phases.iter().enumerate() {
         let flow = &fabric.flows[flow];
-        let Some((sighting, hull)) = flow.nearest(|facts| &facts.ack_rtt).zip(windows.hull()) else { continue };
+        let Some((sighting, hull)) = flow.nearest(|facts| &facts.sent.ack_rtt).zip(windows.hull()) else { continue };
         let history = fabric.history(sighting);
         found[phase] = windows.iter().all(|window| history.bins_resolve(*window)).then(|| from_bins(history, windows)).flatten();
         let Some(answers) = fabric.flows.reverse_of(flow).and_then(|reverse| reverse.at(sighting.point)) else { continue };

@@ -7,12 +7,64 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId(pub u32);
 
-/// One frame, numbered from 1 in its file as Wireshark does.
+/// A file, and a frame's number in it, from 1 as Wireshark counts. One word holds 4 million files of 4 trillion frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FrameId(u64);
+
+impl FrameId {
+    const NUMBER_BITS: u32 = 42;
+    const LAST_NUMBER: u64 = (1 << Self::NUMBER_BITS) - 1;
+
+    #[inline]
+    pub fn new(file: FileId, number: u64) -> Self {
+        Self(u64::from(file.0).min(u64::MAX >> Self::NUMBER_BITS) << Self::NUMBER_BITS | number.min(Self::LAST_NUMBER))
+    }
+
+    #[inline]
+    pub fn file(self) -> FileId {
+        FileId((self.0 >> Self::NUMBER_BITS) as u32)
+    }
+
+    #[inline]
+    pub fn number(self) -> u64 {
+        self.0 & Self::LAST_NUMBER
+    }
+
+    #[inline]
+    pub fn in_file(self, file: FileId) -> Self {
+        Self::new(file, self.number())
+    }
+
+    #[inline]
+    pub fn later_by(self, frames: u32) -> Self {
+        Self(self.0 + u64::from(frames))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredFrame", into = "StoredFrame")]
 pub struct FrameRef {
     pub time: Nanos,
-    pub file: FileId,
-    pub number: u64,
+    pub id: FrameId,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredFrame {
+    time: Nanos,
+    file: FileId,
+    number: u64,
+}
+
+impl From<StoredFrame> for FrameRef {
+    fn from(StoredFrame { time, file, number }: StoredFrame) -> Self {
+        Self { time, id: FrameId::new(file, number) }
+    }
+}
+
+impl From<FrameRef> for StoredFrame {
+    fn from(FrameRef { time, id }: FrameRef) -> Self {
+        Self { time, file: id.file(), number: id.number() }
+    }
 }
 
 /// How often something happened, with the first few frames that show it and the latest.
@@ -35,6 +87,8 @@ impl Events {
         self.count += count;
         self.last = self.last.max(frame.time);
         self.frames.truncate(Self::FIRST_FRAMES);
+        // Most have one or all five, and a list would double to eight.
+        self.frames.reserve_exact(1);
         self.frames.push(frame);
     }
 

@@ -38,6 +38,20 @@ pub fn prefetch<T>(value: &T) {
     prefetch_index::prefetch_index(std::slice::from_ref(value), 0);
 }
 
+/// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
+pub fn return_freed_memory() {
+    rayon::broadcast(|_| mimalloc::collect(true));
+}
+
+/// Grows a list by a quarter at a time, since its spare room lies on huge pages and so counts as memory.
+#[inline(always)]
+pub fn push_sparingly<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == list.capacity() {
+        list.reserve_exact(list.len() / 4 + 4);
+    }
+    list.push(item);
+}
+
 /// Keeps the heaviest items whose sizes add up to `room` at most, in their order. Of equal ones, the first stay.
 pub fn keep_heaviest<T, W: Ord>(items: &mut Vec<T>, room: usize, weight: impl Fn(&T) -> W, size: impl Fn(&T) -> usize) {
     let mut order: Vec<usize> = (0..items.len()).collect();

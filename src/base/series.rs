@@ -1,7 +1,7 @@
 //! Traffic over time for many keys, in bins that widen as the capture outgrows their budget.
 
-use super::index;
 use super::time::{Nanos, Window};
+use super::{index, push_sparingly};
 use serde::{Deserialize, Serialize};
 
 /// The narrowest bin is 2^13 ns: some 25 full frames at 100G.
@@ -70,7 +70,7 @@ pub fn add_up(bins: impl IntoIterator<Item = Bin>) -> Vec<Bin> {
 }
 
 /// Widens the bins of several keys alike, until `room` holds them or each has two.
-pub fn coarsen(lists: Vec<&mut Vec<Bin>>, room: usize) {
+pub fn coarsen(lists: Vec<&mut Box<[Bin]>>, room: usize) {
     let all = || lists.iter().flat_map(|bins| bins.iter());
     let alike = |bits: u32| move |a: &Bin, b: &Bin| a.window.start.0 >> bits == b.window.start.0 >> bits;
     let count = |bits: u32| lists.iter().map(|bins| bins.chunk_by(alike(bits)).count()).sum::<usize>();
@@ -89,7 +89,7 @@ pub fn coarsen(lists: Vec<&mut Vec<Bin>>, room: usize) {
         };
         let mut wide = Vec::with_capacity(bins.chunk_by(alike(bits)).count());
         wide.extend(bins.chunk_by(alike(bits)).map(fused));
-        *bins = wide;
+        *bins = wide.into();
     }
 }
 
@@ -180,7 +180,7 @@ impl Series {
         if cursor.slice != self.serial {
             *cursor = Cursor { slice: self.serial, cell: index(self.cells.len()) };
             self.keys = self.keys.max(key as usize + 1);
-            self.cells.push(Cell { key, load: Load::default() });
+            push_sparingly(&mut self.cells, Cell { key, load: Load::default() });
         }
         &mut self.cells[cursor.cell as usize].load
     }
@@ -244,7 +244,7 @@ impl Series {
     }
 
     /// The bins of each of `keys` keys, in time order and cut at the last packet.
-    pub fn finish(self, keys: usize, last: Nanos) -> Vec<Vec<Bin>> {
+    pub fn finish(self, keys: usize, last: Nanos) -> Vec<Box<[Bin]>> {
         let mut sizes = vec![0; keys];
         self.cells.iter().for_each(|cell| sizes[cell.key as usize] += 1);
         let mut bins: Vec<Vec<Bin>> = sizes.into_iter().map(Vec::with_capacity).collect();
@@ -259,7 +259,7 @@ impl Series {
                 }
             }
         }
-        bins
+        bins.into_iter().map(Vec::into_boxed_slice).collect()
     }
 }
 
@@ -288,7 +288,7 @@ mod tests {
                     times[key].push(now);
                 }
                 let bins = series.finish(3, now + Nanos(1));
-                prop_assert!(bins.iter().map(Vec::len).sum::<usize>() <= 12 + 3);
+                prop_assert!(bins.concat().len() <= 12 + 3);
                 for (bins, times) in bins.iter().zip(times) {
                     assert_hold(bins, &times);
                 }
@@ -322,7 +322,7 @@ mod tests {
                 }
                 let mut bins = series.finish(3, now + Nanos(1));
                 coarsen(bins.iter_mut().collect(), 20);
-                prop_assert!(bins.iter().map(Vec::len).sum::<usize>() <= 20);
+                prop_assert!(bins.concat().len() <= 20);
                 let sums = add_up(bins.concat());
                 assert_hold(&sums, &times);
             }

@@ -30,7 +30,7 @@ pub fn run(args: &Extract) -> Result<()> {
         let mut writer = PcapngWriter::new(out, &title)?;
         each_frame(&session, |arrival, Origin { file, point, group }| {
             // The samples of one sFlow datagram are one frame.
-            let frame = Some((arrival.frame.file, arrival.frame.number));
+            let frame = Some(arrival.frame.id);
             let Some(note) = choice.note(&session, arrival, &mut anonymizer).filter(|_| last != frame) else { return Ok(true) };
             if written == args.limit {
                 tell("warning", &format!("stopped after {written} frames; narrow the range, or raise --limit"));
@@ -38,7 +38,7 @@ pub fn run(args: &Extract) -> Result<()> {
             }
             (written, last) = (written + 1, frame);
             let (record, comment) = (arrival.batch.chunk.records[arrival.packet.record as usize], |file: &str| {
-                format!("frame {} of {file}{note}", arrival.frame.number)
+                format!("frame {} of {file}{note}", arrival.frame.id.number())
             });
             if let Some(anonymizer) = &mut anonymizer {
                 let own = anonymizer.frame(arrival)?;

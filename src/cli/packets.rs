@@ -29,7 +29,7 @@ pub fn each_frame(session: &Session, mut visit: impl FnMut(&Arrival<'_>, Origin<
     for (group, files) in plan.groups.iter().enumerate() {
         let mut reader = crate::ingest::Reader::new(plan, files);
         reader.each_packet(|point, arrival| {
-            let file = &plan.files[arrival.frame.file.0 as usize].input.name;
+            let file = &plan.files[arrival.frame.id.file().0 as usize].input.name;
             outcome = visit(arrival, Origin { file, point, group });
             matches!(outcome, Ok(true))
         });

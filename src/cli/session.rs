@@ -174,11 +174,10 @@ impl Session {
 
     pub fn report(self, mut anonymizer: Option<Anonymizer>, lives: Lives) -> Result<Report> {
         let (reductions, checks) = (timed("read", || self.reductions())?, self.has_policy);
-        // What each thread freed is of other sizes than the diagnosis needs, and would add to the peak.
-        rayon::broadcast(|_| mimalloc::collect(true));
+        crate::base::return_freed_memory();
         timed("diagnose", || {
             let (fabric, selection) = self.assemble(reductions, anonymizer.as_mut());
-            summary::summarize(&fabric, &selection, Extras { checks, lives })
+            summary::summarize(fabric, &selection, Extras { checks, lives })
         })
     }
 }

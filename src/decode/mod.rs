@@ -14,7 +14,7 @@ pub use brief::{Brief, Gist, PlainWrite};
 pub use packet::{Body, Dropped, Icrc, Network, Packet, Rdma, Session, Tcp, TcpSignal, Tunnel, Wrapper};
 pub use unread::{Concern, Unread, storage_protocol};
 
-use crate::base::frame::{FileId, FrameRef};
+use crate::base::frame::{FileId, FrameId, FrameRef};
 use crate::capture::{Chunk, Extent, Record};
 use std::borrow::Cow;
 
@@ -23,6 +23,7 @@ use std::borrow::Cow;
 pub struct Batch {
     pub file: FileId,
     pub chunk: Chunk,
+    first_frame: FrameId,
     /// One per record, except that an sFlow datagram gives one per sample.
     pub briefs: Vec<Brief>,
     /// Those of which a glance did not tell enough.
@@ -41,6 +42,7 @@ fn decode_record(record: &Record, bytes: &[u8], packet: &mut Packet, wrappers: &
 
 impl Batch {
     pub fn decode(&mut self) {
+        self.first_frame = FrameId::new(self.file, self.chunk.first_frame);
         let Self { chunk, briefs, packets, wrappers, .. } = self;
         briefs.clear();
         packets.clear();
@@ -96,7 +98,7 @@ impl Batch {
 
     #[inline]
     pub fn frame(&self, brief: &Brief) -> FrameRef {
-        FrameRef { time: brief.time, file: self.file, number: self.chunk.first_frame + u64::from(brief.record) }
+        FrameRef { time: brief.time, id: self.first_frame.later_by(brief.record) }
     }
 
     /// The record's bytes up to the end of its headers, without anybody's data.

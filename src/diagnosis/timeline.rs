@@ -42,7 +42,9 @@ impl<'a> Course<'a> {
         let first_kept = |flow: FlowId| {
             let on_roots =
                 self.fabric.flows[flow].sightings.iter().filter(|seen| self.episode.tree.roots().any(|root| root == seen.queue));
-            on_roots.filter_map(|seen| self.fabric.history(seen).packets_in(self.episode.reach()).next()?.frame()).min()
+            on_roots
+                .filter_map(|seen| self.fabric.history(seen).packets_in(self.episode.reach()).next().map(PacketRecord::frame))
+                .min()
         };
         let firsts = self
             .episode
@@ -57,7 +59,7 @@ impl<'a> Course<'a> {
     fn first_mark(&self) -> Option<Moment<'a>> {
         let run = self.root.ce.touching(self.episode.window).first().filter(|_| self.episode.kind.is_queue())?;
         // A run of marks may have begun long before this episode.
-        let kept = || self.on_root(self.episode.window).find(|packet| packet.ce())?.frame();
+        let kept = || self.on_root(self.episode.window).find(|packet| packet.ce()).map(PacketRecord::frame);
         let frame = Some(run.frame).filter(|frame| frame.time >= self.episode.window.start).or_else(kept)?;
         Some(Moment { stage: Stage::FirstMark, time: frame.time, frame: Some(frame), happening: Happening::Marked(self.root) })
     }
@@ -114,12 +116,7 @@ impl<'a> Course<'a> {
             let nearest =
                 self.on_root(Window::at(claim.peak).widened(NEAR)).min_by_key(|packet| (packet.time - claim.peak).abs());
             let happening = Happening::Deepest(self.root, claim.peak_queue);
-            return Some(Moment {
-                stage: Stage::Peak,
-                time: claim.peak,
-                frame: nearest.and_then(PacketRecord::frame),
-                happening,
-            });
+            return Some(Moment { stage: Stage::Peak, time: claim.peak, frame: nearest.map(PacketRecord::frame), happening });
         }
         let is_paused = |queue: Queue<'_>, time: Nanos| !queue.held.touching(Window::at(time)).is_empty();
         let paused_at =
@@ -136,7 +133,7 @@ impl<'a> Course<'a> {
         let watchdog = measured.watchdogs.get(&self.root.id).filter(|watchdog| self.episode.reach().contains(watchdog.acted))?;
         let soon = Window::new(watchdog.acted, watchdog.acted + NEAR);
         let ways = [self.root].into_iter().chain(self.root.feeders().map(|(feeder, _)| feeder));
-        let frame = ways.filter_map(|queue| queue.direction().packets_in(soon).next()?.frame()).min();
+        let frame = ways.filter_map(|queue| queue.direction().packets_in(soon).next().map(PacketRecord::frame)).min();
         Some(Moment { stage: Stage::Watchdog, time: watchdog.acted, frame, happening: Happening::Watchdog(watchdog.action) })
     }
 
@@ -153,12 +150,12 @@ impl<'a> Course<'a> {
         let is_open = window.end + EPISODE_GAP / 10 >= capture_ends;
         if is_open {
             let last_xoff = || self.root.pauses().filter_map(|(_, pause)| pause.xoff.frames.last().copied()).max();
-            let frame = last_frame(time - NEAR).and_then(PacketRecord::frame).or_else(last_xoff);
+            let frame = last_frame(time - NEAR).map(PacketRecord::frame).or_else(last_xoff);
             return Moment { stage: Stage::Unresolved, time, frame, happening: Happening::CaptureEnds };
         }
         let packet = self.on_root(Window::new(time, time + NEAR)).next().or_else(|| last_frame(time - NEAR));
         let happening = Happening::Over { after: time - window.start, was_paused: last_pause.is_some() };
-        Moment { stage: Stage::Recovery, time, frame: packet.and_then(PacketRecord::frame), happening }
+        Moment { stage: Stage::Recovery, time, frame: packet.map(PacketRecord::frame), happening }
     }
 }
 

@@ -144,7 +144,8 @@ pub(super) fn read(body: &[u8]) -> anyhow::Result<crate::observations::Reduction
         point.samples_thinned = old.samples.len() >= THINNED_SAMPLES && point.counts.rdma > 2 * THINNED_SAMPLES as u64;
         point.samples = old.samples.into_iter().map(sample).collect();
         for (flow, old) in point.flows.iter_mut().zip(&old.flows) {
-            (flow.bins, flow.bursts_cut) = (migrated(&old.bins)?, flow.bursts.len() >= BURSTS);
+            flow.bins = migrated(&old.bins)?;
+            flow.sent.0.iter_mut().for_each(|sent| sent.bursts_cut = sent.bursts.len() >= BURSTS);
         }
         for (lane, old) in point.lanes.iter_mut().zip(&old.lanes) {
             lane.bins = migrated(&old.bins)?;

@@ -13,7 +13,7 @@ fn telling_silences(queue: Queue<'_>, mut runs: Vec<Span>) -> Vec<Span> {
     let shared: u64 = queue.lane_ids.iter().map(|lane| queue.point().lanes[*lane].shared_silences).sum();
     // A sender that waits out a NAK or a timeout is silent for reasons of its own.
     let recovering = queue.flows().any(|(flow, _)| flow.trouble().is_some_and(|(_, trouble)| trouble.retransmitted > 0));
-    let ends_several = queue.flows().filter(|(_, seen)| seen.facts.ends_mid_message).nth(1).is_some();
+    let ends_several = queue.flows().filter(|(_, seen)| seen.facts.sent.ends_mid_message).nth(1).is_some();
     let is_witnessed = |silences: u64| !recovering && shared + u64::from(ends_several) >= silences;
     runs.retain(|run| {
         let is_long = run.longest >= EPISODE_GAP;

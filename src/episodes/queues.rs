@@ -117,10 +117,10 @@ impl<'a> Candidate<'a> {
     fn marks(&self, flow: &Flow, here: &Sighting, reach: Window) -> (f64, f64) {
         let count = |seen: &Sighting| self.fabric.history(seen).sum(reach, |load| load.ce.into());
         let own = count(here);
-        let brought = match flow.before(here).filter(|before| before.facts.traffic.ce > 0) {
+        let brought = match flow.before(here).filter(|before| before.facts.sent.traffic.ce > 0) {
             None => 0.0,
             Some(before) if [before, here].iter().all(|seen| self.fabric.history(seen).resolves(reach)) => count(before),
-            Some(before) => own * before.facts.traffic.ce as f64 / here.facts.traffic.ce.max(1) as f64,
+            Some(before) => own * before.facts.sent.traffic.ce as f64 / here.facts.sent.traffic.ce.max(1) as f64,
         };
         (own, brought.min(own))
     }

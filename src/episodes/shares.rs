@@ -83,7 +83,7 @@ impl Shares {
             flow: point.sightings[packet.flow as usize].flow,
             wire: f64::from(packet.wire) * scale,
             is_marked: packet.ce(),
-            first: packet.frame(),
+            first: Some(packet.frame()),
         });
         Self::new(shares, parts.iter().map(|part| queue.direction().wire_in(*part)).sum::<f64>() * scale, basis)
     }
@@ -98,8 +98,7 @@ impl Shares {
             spells.clone().flat_map(|spell| spell.shares.iter().map(move |share| (spell.window.share_in(window), share)));
         let shares = shares.filter_map(|(part, share)| {
             let id = point.sightings[share.flow as usize];
-            let first = Some(share.first).filter(|first| first.number > 0);
-            let own = Share { flow: id.flow, wire: share.wire as f64 * part, is_marked: share.ce > 0, first };
+            let own = Share { flow: id.flow, wire: share.wire as f64 * part, is_marked: share.ce > 0, first: Some(share.first) };
             (fabric.flows.sighting(id).queue == queue.id).then_some(own)
         });
         Some(Self::new(shares, spells.map(|spell| spell.wire as f64 * spell.window.share_in(window)).sum(), Basis::Spells))

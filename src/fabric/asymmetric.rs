@@ -18,7 +18,7 @@ const PLAUSIBLE_ROUND_TRIP: Nanos = Nanos::millis(1);
 type Answerers = FxHashMap<(Addr, Addr, u32), Vec<FlowId>>;
 
 fn asking(flow: &Flow) -> Option<usize> {
-    flow.sightings.iter().position(|seen| !seen.facts.asked.is_empty())
+    flow.sightings.iter().position(|seen| !seen.facts.sent.asked.is_empty())
 }
 
 /// The sighting nearest the requester.
@@ -30,7 +30,7 @@ fn answering(flow: &Flow) -> Option<&Sighting> {
 fn partner(flows: &Flows, flow: &Flow, answerers: &Answerers) -> Option<FlowId> {
     let asks = &flow.sightings[asking(flow)?];
     let mut votes: BTreeMap<FlowId, usize> = BTreeMap::new();
-    for (psn, _) in &asks.facts.asked.0 {
+    for (psn, _) in &asks.facts.sent.asked.0 {
         let candidates = answerers.get(&(flow.key.dst, flow.key.src, *psn)).filter(|all| all.len() < COMMON);
         candidates.into_iter().flatten().for_each(|id| *votes.entry(*id).or_default() += 1);
     }
@@ -49,10 +49,10 @@ fn partner(flows: &Flows, flow: &Flow, answerers: &Answerers) -> Option<FlowId> 
 fn round_trips(points: &IdVec<PointId, PointFacts>, asks: &Sighting, answers: &Sighting) -> Vec<Nanos> {
     let lane = |seen: &Sighting| points[seen.point].lanes[seen.facts.lane as usize].key;
     let is_one_host = matches!(lane(asks).from, Station::Mac(_)) && lane(asks).from == lane(answers).to;
-    let shares_clock = asks.facts.first.file == answers.facts.first.file || is_one_host;
-    let is_ambiguous = asks.facts.messages.read > 0 || asks.count(|trouble| trouble.retransmitted) > 0;
+    let shares_clock = asks.facts.first.id.file() == answers.facts.first.id.file() || is_one_host;
+    let is_ambiguous = asks.facts.sent.messages.read > 0 || asks.count(|trouble| trouble.retransmitted) > 0;
     let times: Vec<Nanos> =
-        asks.facts.asked.0.iter().filter_map(|(psn, asked)| Some(answers.facts.answered.time_of(*psn)? - *asked)).collect();
+        asks.facts.sent.asked.0.iter().filter_map(|(psn, asked)| Some(answers.facts.answered.time_of(*psn)? - *asked)).collect();
     let is_plausible = times.iter().min().is_some_and(|shortest| (Nanos::ZERO..PLAUSIBLE_ROUND_TRIP).contains(shortest));
     if shares_clock && is_plausible && !is_ambiguous { times } else { Vec::new() }
 }
@@ -77,7 +77,7 @@ pub(super) fn pair(flows: &mut Flows, points: &IdVec<PointId, PointFacts>) {
             continue;
         }
         let times = round_trips(points, &flows[id].sightings[nth], answers);
-        times.into_iter().for_each(|time| flows[id].sightings[nth].facts.ack_rtt.add_time(time));
+        times.into_iter().for_each(|time| flows[id].sightings[nth].facts.sent.to_mut().ack_rtt.add_time(time));
         for (own, other) in [(id, answerer), (answerer, id)] {
             (flows[own].src_qpn, flows[own].reverse) = (Some(flows[other].key.dst_qpn), Some(other));
         }

@@ -82,7 +82,7 @@ impl<'a> Sending<'a> {
         let (before, packet) = (self.packets[at.saturating_sub(1)].1, self.packets[at].1);
         let sent = self.sent_before[at] - self.sent_before[at.saturating_sub(1)];
         let free = if at > 0 { (before.time + self.speed.time_for(sent)).min(packet.time) } else { since };
-        Span::new(Window::new(free.max(since), packet.time), before.frame().unwrap_or_default())
+        Span::new(Window::new(free.max(since), packet.time), before.frame())
     }
 }
 
@@ -224,7 +224,7 @@ fn emptied_while_shut(queue: Queue<'_>, dropped: &[Stay]) -> (Vec<Stay>, Vec<Spa
         if entered.len() >= PROOF && point.log.covered().covers(gap) && !point.is_blind_in(gap) && is_up() {
             let until_its_end = |stay: &Stay| Window::new(stay.window.start, gap.end);
             stays.extend(entered.iter().map(|stay| Stay { window: until_its_end(stay), cause: WaitCause::Held, ..*stay }));
-            silences.push(Span::new(until_its_end(&entered[0]), last.frame().unwrap_or_default()));
+            silences.push(Span::new(until_its_end(&entered[0]), last.frame()));
         }
     }
     (stays, silences)

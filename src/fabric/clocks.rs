@@ -197,7 +197,7 @@ pub(super) fn align(
         hop.transits
             .iter_mut()
             .for_each(|transit| (transit.entered, transit.left) = (from.time(transit.entered), to.time(transit.left)));
-        flows[hop.to.flow].sightings[hop.to.nth as usize].previous.get_or_insert(hop.from.nth as usize);
+        flows[hop.to.flow].sightings[hop.to.nth as usize].previous.get_or_insert(hop.from.nth);
     }
     (origin, offsets)
 }

@@ -121,7 +121,7 @@ fn passages(queue: Queue<'_>, entries: &[Entry]) -> Vec<Passage> {
         let drained = Window::new(window.end, window.end + window.len() * 2);
         let is_markable = || {
             let seen = point.sightings.get(packet.flow as usize).map(|id| fabric.flows.sighting(*id));
-            seen.is_some_and(|seen| seen.facts.traffic.not_ect == 0)
+            seen.is_some_and(|seen| seen.facts.sent.traffic.not_ect == 0)
         };
         Some(Passage {
             window,

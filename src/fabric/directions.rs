@@ -155,7 +155,7 @@ impl<'a> Direction<'a> {
 
     fn count_missed(self) -> f64 {
         let missed: u64 = self.flows().map(|(_, seen)| seen.count(|trouble| trouble.missed.count)).sum();
-        let seen: u64 = self.flows().map(|(_, seen)| seen.facts.traffic.packets).sum();
+        let seen: u64 = self.flows().map(|(_, seen)| seen.facts.sent.traffic.packets).sum();
         missed as f64 / (seen + missed).max(1) as f64
     }
 

@@ -11,6 +11,7 @@ use crate::model::FlowNumber;
 use crate::observations::{Answers, FlowFacts, PointFacts, Trouble};
 use rayon::prelude::*;
 use rocescope_parsers::ids::Qpn;
+use smallvec::SmallVec;
 use std::cmp::Reverse;
 
 id!(FlowId);
@@ -42,7 +43,7 @@ pub struct Sighting {
     pub queue: QueueId,
     pub is_sampled: bool,
     /// The place on the path at which the same packets were seen last before this one.
-    pub previous: Option<usize>,
+    pub previous: Option<u32>,
     pub delays: Option<Box<HopDelays>>,
     pub facts: Box<FlowFacts>,
 }
@@ -64,8 +65,8 @@ pub struct Flow {
     pub id: FlowId,
     pub key: FlowKey,
     /// From the sender on.
-    pub sightings: Vec<Sighting>,
-    fullest: usize,
+    pub sightings: SmallVec<[Sighting; 1]>,
+    fullest: u32,
     /// It carries more than ACKs and CNPs.
     pub has_data: bool,
     pub src_qpn: Option<Qpn>,
@@ -81,7 +82,7 @@ pub struct Flow {
 impl Flow {
     /// The sighting with the most packets.
     pub fn fullest(&self) -> &Sighting {
-        &self.sightings[self.fullest]
+        &self.sightings[self.fullest as usize]
     }
 
     /// Its two hosts, in the same order for both directions.
@@ -107,7 +108,7 @@ impl Flow {
     }
 
     pub fn before(&self, sighting: &Sighting) -> Option<&Sighting> {
-        sighting.previous.map(|nth| &self.sightings[nth])
+        sighting.previous.map(|nth| &self.sightings[nth as usize])
     }
 
     /// The largest count among the points, leaving estimates out if there is an exact one.
@@ -137,7 +138,7 @@ impl Flow {
     /// The best account of why its packets were resent: one that saw the NAKs too.
     pub fn trouble(&self) -> Option<(PointId, &Trouble)> {
         let worth =
-            |sighting: &&Sighting| (!sighting.is_sampled, sighting.facts.pairing.is_some(), sighting.facts.traffic.packets);
+            |sighting: &&Sighting| (!sighting.is_sampled, sighting.facts.pairing.is_some(), sighting.facts.sent.traffic.packets);
         let best = self.tracked().rev().max_by_key(worth)?;
         Some((best.point, best.trouble()?))
     }
@@ -167,7 +168,7 @@ impl Flow {
     pub(super) fn measure_life(&mut self) {
         let life = |facts: &FlowFacts| {
             if facts.is_flow() {
-                Window::new(facts.first_data.time, facts.last_data)
+                Window::new(facts.sent.first_data.time, facts.sent.last_data)
             } else {
                 Window::new(facts.first.time, facts.last)
             }
@@ -200,7 +201,7 @@ impl Flows {
                 delays: None,
                 facts,
             };
-            let mut sightings = Vec::with_capacity(size);
+            let mut sightings = SmallVec::<[Sighting; 1]>::with_capacity(size);
             sightings.extend(seen.by_ref().take(size).map(sighting));
             flows.push(Flow {
                 id: FlowId::from_index(flows.len()),
@@ -229,7 +230,7 @@ impl Flows {
         }
         let mut sightings = std::mem::take(&mut self[id].sightings);
         let nearness = |sighting: &Sighting| {
-            let round_trip = |seen: &Sighting| seen.facts.ack_rtt.shortest().or(seen.facts.read_latency.shortest());
+            let round_trip = |seen: &Sighting| seen.facts.sent.ack_rtt.shortest().or(seen.facts.sent.read_latency.shortest());
             let opposite = || round_trip(self.reverse_of(&self[id])?.at(sighting.point)?);
             round_trip(sighting).map(|time| Nanos::ZERO - time).or_else(opposite)
         };
@@ -238,9 +239,9 @@ impl Flows {
         // An exact count beats an estimate.
         let size = |nth: &usize| {
             let Sighting { is_sampled, facts, .. } = &sightings[*nth];
-            (!facts.is_further_pass, !is_sampled, facts.traffic.packets)
+            (!facts.is_further_pass, !is_sampled, facts.sent.traffic.packets)
         };
-        self[id].fullest = (0..sightings.len()).rev().max_by_key(size).unwrap_or(0);
+        self[id].fullest = (0..sightings.len()).rev().max_by_key(size).map_or(0, index);
         self[id].sightings = sightings;
     }
 

@@ -37,6 +37,7 @@ pub use directions::{Direction, DirectionId};
 pub use flows::{Flow, FlowId, Sighting};
 pub use history::History;
 pub use holds::Hold;
+pub use names::Names;
 pub use nodes::{Node, NodeId};
 pub use points::{Point, PointId};
 pub use queues::{Queue, QueueId};
@@ -49,11 +50,11 @@ use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
 use crate::config::{Inventory, Policy, Topology};
-use crate::model::Evidence;
-use crate::observations::{Reduction, Selection};
+use crate::model::{Evidence, Name};
+use crate::observations::{LaneKey, Reduction, Selection};
 use directions::DirectionFacts;
 use flows::Flows;
-use names::Names;
+
 use queues::QueueFacts;
 
 /// What the user says about the fabric and the captures.
@@ -98,6 +99,14 @@ pub struct Fabric {
     queues: IdVec<QueueId, QueueFacts>,
 }
 
+/// What the flows' rows need of a fabric.
+pub struct Remains {
+    pub flows: Flows,
+    pub names: Names,
+    /// Each point's name and lanes.
+    pub points: IdVec<PointId, (Name, Vec<LaneKey>)>,
+}
+
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
@@ -137,6 +146,12 @@ impl Fabric {
         fabric
     }
 
+    /// Frees all detail over time.
+    pub fn into_remains(self) -> Remains {
+        let label = |point: Point| (point.name, point.lanes.iter().map(|lane| lane.key).collect());
+        Remains { flows: self.flows, names: self.names, points: self.points.into_iter().map(label).collect() }
+    }
+
     pub fn policy(&self) -> &Policy {
         &self.knowledge.policy
     }
@@ -158,7 +173,7 @@ impl Fabric {
         self.queues.ids().map(|id| self.queue(id))
     }
 
-    pub fn lane(&self, sighting: &Sighting) -> crate::observations::LaneKey {
+    pub fn lane(&self, sighting: &Sighting) -> LaneKey {
         self.points[sighting.point].lanes[sighting.facts.lane as usize].key
     }
 
@@ -174,7 +189,7 @@ impl Fabric {
     }
 
     pub fn evidence(&self, frame: FrameRef, note: &str) -> Evidence {
-        let file = self.sources.files.get(frame.file.0 as usize).cloned().unwrap_or_default();
-        Evidence { source: frame.file, file, frame: frame.number, time_ns: frame.time, note: note.into() }
+        let file = self.sources.files.get(frame.id.file().0 as usize).cloned().unwrap_or_default();
+        Evidence { source: frame.id.file(), file, frame: frame.id.number(), time_ns: frame.time, note: note.into() }
     }
 }

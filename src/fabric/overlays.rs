@@ -14,8 +14,10 @@ pub(super) fn apply(point: &mut PointFacts) {
         let inner_dscp = flow.dscp();
         let Some(outer) = &mut flow.outer else { continue };
         outer.inner_dscp = inner_dscp;
-        flow.classes.clone_from(&outer.classes);
-        flow.traffic.not_ect = outer.not_ect;
+        if let Some(sent) = &mut flow.sent.0 {
+            sent.classes.clone_from(&outer.classes);
+            sent.traffic.not_ect = outer.not_ect;
+        }
         flow.ecn.iter_mut().zip(outer.cnp_dscp).for_each(|(ecn, dscp)| ecn.cnp_dscp = dscp);
         if let Some(dscp) = flow.dscp() {
             point.lanes[flow.lane as usize].key.dscp = dscp;

@@ -1,24 +1,28 @@
 //! Ties each flow to the opposite direction of its queue pair, and decides which flows get a row.
 
-use super::flows::{FlowId, Flows};
+use super::flows::{Flow, FlowId, Flows};
 use crate::base::addr::Addr;
+use crate::observations::{Answers, Pairing};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::cmp::Reverse;
 
 /// Where points disagree, the pairing that most responses fitted wins.
 fn pair_by_votes(flows: &mut Flows) {
-    let mut claims = Vec::new();
-    for flow in flows.iter() {
-        let pairings = flow.facts().filter_map(|facts| facts.pairing);
-        claims.extend(pairings.map(|pairing| (Reverse(pairing.votes), flow.id, pairing.src_qpn)));
-    }
-    claims.sort_unstable();
-    for (_, id, src_qpn) in claims {
+    let claims_of = |flow: &Flow| -> SmallVec<[_; 1]> {
+        let claim = |Pairing { votes, src_qpn }| {
+            (Reverse(votes), flow.id, src_qpn, flows.find(flow.key.reversed(src_qpn)).map(|reverse| reverse.id))
+        };
+        flow.facts().filter_map(|facts| facts.pairing).map(claim).collect()
+    };
+    let mut claims: Vec<_> = flows.par_iter().with_min_len(1024).flat_map_iter(claims_of).collect();
+    claims.par_sort_unstable();
+    for (_, id, src_qpn, reverse) in claims {
         if flows[id].src_qpn.is_some() {
             continue;
         }
         let key = flows[id].key;
-        let reverse = flows.find(key.reversed(src_qpn)).map(|flow| flow.id);
         if reverse.is_none_or(|reverse| flows[reverse].src_qpn.is_none()) {
             (flows[id].src_qpn, flows[id].reverse) = (Some(src_qpn), reverse);
             if let Some(reverse) = reverse {
@@ -56,9 +60,9 @@ fn number(flows: &mut Flows) {
     for id in flows.ids() {
         let flow = &flows[id];
         let listed = flow.has_data || {
-            let (credited, said) = (flows.reverse_of(flow).is_some_and(|reverse| reverse.has_data), flow.carried());
-            let complains = said.naks + said.rnr_naks + said.cnps > 0;
-            !credited && (complains || !senders.contains_key(&(flow.key.dst, flow.key.src)))
+            let is_credited = flows.reverse_of(flow).is_some_and(|reverse| reverse.has_data);
+            let complains = |said: Answers| said.naks + said.rnr_naks + said.cnps > 0;
+            !is_credited && (complains(flow.carried()) || !senders.contains_key(&(flow.key.dst, flow.key.src)))
         };
         number += u32::from(listed);
         flows[id].number = listed.then_some(number);
@@ -70,7 +74,7 @@ pub(super) fn pair(flows: &mut Flows, points: &crate::base::ids::IdVec<super::Po
     super::asymmetric::pair(flows, points);
     pair_by_elimination(flows);
     number(flows);
-    for id in flows.ids() {
-        flows[id].answers = flows.reverse_of(&flows[id]).map(super::Flow::carried).unwrap_or_default();
-    }
+    let answers = |flow: &Flow| flows.reverse_of(flow).map(Flow::carried).unwrap_or_default();
+    let answers: Vec<_> = flows.par_iter().with_min_len(1024).map(answers).collect();
+    flows.iter_mut().zip(answers).for_each(|(flow, answers)| flow.answers = answers);
 }

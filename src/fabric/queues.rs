@@ -143,7 +143,7 @@ impl<'a> Queue<'a> {
 
     /// How far a depth may be off: what the time stamps leave open, and the frames at its two ends.
     pub fn depth_doubt(self) -> u64 {
-        let frame = self.flows().map(|(_, seen)| u64::from(seen.facts.largest_payload)).max().unwrap_or(0);
+        let frame = self.flows().map(|(_, seen)| u64::from(seen.facts.sent.largest_payload)).max().unwrap_or(0);
         let blur = self.passages.iter().map(|passage| u64::from(passage.blur)).max().unwrap_or(0);
         self.direction().speed.map_or(0, |speed| speed.bytes_in(self.worst_jitter())).max(blur) + frame * 2
     }

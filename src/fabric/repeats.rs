@@ -117,12 +117,12 @@ pub(super) fn drop_copies(points: &mut Vec<Observed>, sources: &mut Sources) {
 fn share_packets(earlier: &PointFacts, later: &PointFacts) -> bool {
     fn identities(point: &PointFacts) -> impl Iterator<Item = (FlowKey, u32, bool)> {
         let uses_psns_once = |flow: &FlowFacts| {
-            flow.traffic.packets < WRAPPING_PACKETS && flow.trouble.as_ref().is_none_or(|trouble| trouble.stuck.is_none())
+            flow.sent.traffic.packets < WRAPPING_PACKETS && flow.trouble.as_ref().is_none_or(|trouble| trouble.stuck.is_none())
         };
         let unique = point.samples.iter().filter(move |sample| uses_psns_once(&point.flows[sample.flow as usize]));
         unique.map(|sample| (point.flows[sample.flow as usize].key, sample.psn.get(), sample.response))
     }
-    let may_have_wrapped = earlier.flows.iter().any(|flow| flow.traffic.packets >= WRAPPING_PACKETS);
+    let may_have_wrapped = earlier.flows.iter().any(|flow| flow.sent.traffic.packets >= WRAPPING_PACKETS);
     let known: FxHashSet<_> = identities(earlier).collect();
     !may_have_wrapped
         && identities(later).filter(|identity| known.contains(identity)).count() * 2 > later.samples.len().max(SHARED_PACKETS)

@@ -19,7 +19,7 @@ fn leads_to_software(direction: Direction<'_>) -> bool {
     if !direction.head().is_host || has_true_stamps {
         return false;
     }
-    let mut turnarounds = direction.flows().filter_map(|(_, seen)| seen.facts.ack_rtt.time_at(0.5)).peekable();
+    let mut turnarounds = direction.flows().filter_map(|(_, seen)| seen.facts.sent.ack_rtt.time_at(0.5)).peekable();
     let answers_slowly = turnarounds.peek().is_some() && turnarounds.all(|usual| usual > NIC_TURNAROUND);
     answers_slowly && peak_rate(direction, BURST, Nanos::ZERO) < SOFTWARE_RATE
 }

@@ -86,7 +86,7 @@ fn others_go_on(queue: Queue<'_>, silent: usize, window: Window) -> bool {
 
 fn is_sprayed(queue: Queue<'_>) -> bool {
     let absent: u64 = queue.flows().map(|(_, seen)| seen.count(|trouble| trouble.missed.count + trouble.gaps)).sum();
-    let present: u64 = queue.flows().filter(|(flow, _)| flow.has_data).map(|(_, seen)| seen.facts.traffic.packets).sum();
+    let present: u64 = queue.flows().filter(|(flow, _)| flow.has_data).map(|(_, seen)| seen.facts.sent.traffic.packets).sum();
     absent as f64 > (absent + present) as f64 * SPRAYED_SHARE
 }
 
@@ -108,10 +108,11 @@ fn is_real(queue: Queue<'_>, silence: &Span) -> bool {
 /// The time after a queue's last packet, if that left several flows in the middle of a message.
 fn last_silence(queue: Queue<'_>) -> Option<Span> {
     let (last, end) = (queue.flows().map(|(_, seen)| seen.facts.last).max()?, queue.point().window?.end);
-    let mut cut_off = queue.flows().filter(|(_, seen)| seen.facts.ends_mid_message && seen.facts.last_data + CUT_OFF >= last);
+    let mut cut_off =
+        queue.flows().filter(|(_, seen)| seen.facts.sent.ends_mid_message && seen.facts.sent.last_data + CUT_OFF >= last);
     let (_, witness) = cut_off.nth(1)?;
-    let frame = queue.fabric.history(witness).packets_in(Window::ALL).next_back().and_then(PacketRecord::frame);
-    (end - last > CUT_OFF * 4).then(|| Span::new(Window::new(last, end), frame.unwrap_or(witness.facts.first_data)))
+    let frame = queue.fabric.history(witness).packets_in(Window::ALL).next_back().map(PacketRecord::frame);
+    (end - last > CUT_OFF * 4).then(|| Span::new(Window::new(last, end), frame.unwrap_or(witness.facts.sent.first_data)))
 }
 
 /// Silences in the middle of a message. Where the next switch is in sight, it must have been crowded too.

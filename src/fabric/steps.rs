@@ -49,7 +49,7 @@ fn lengthens_round_trips_exactly(point: &PointFacts, silence: Window) -> bool {
             sent.kind == PacketKind::Request && sent.psn == ack.psn && point.flows[sent.flow as usize].key.src == answered.dst
         };
         let sent = near(silence.start).iter().find(is_request)?;
-        let usual = point.flows[sent.flow as usize].ack_rtt.time_at(0.5)?;
+        let usual = point.flows[sent.flow as usize].sent.ack_rtt.time_at(0.5)?;
         Some((ack.time - sent.time - silence.len() - usual).abs() <= usual / 4 + SAME_INSTANT / 4)
     };
     let acks = near(silence.end).iter().filter(|packet| packet.kind == PacketKind::Answer);

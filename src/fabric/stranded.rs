@@ -54,8 +54,9 @@ fn tail<'a>(fabric: &'a Fabric, sighting: &'a Sighting) -> impl DoubleEndedItera
 
 fn remainder<'a>(fabric: &'a Fabric, flow: &'a Flow, nth: usize) -> Option<Remainder<'a>> {
     let here = &flow.sightings[nth];
-    let later =
-        || flow.sightings[nth + 1..].iter().filter(|other| other.facts.ttl < here.facts.ttl || other.previous == Some(nth));
+    let later = || {
+        flow.sightings[nth + 1..].iter().filter(|other| other.facts.ttl < here.facts.ttl || other.previous == Some(nth as u32))
+    };
     let is_kept =
         |other: &Sighting| fabric.points[other.point].log.covered().last().is_some_and(|last| last.contains(other.facts.last));
     if fabric.direction(here.direction).head().is_host || !later().all(is_kept) {
@@ -63,7 +64,7 @@ fn remainder<'a>(fabric: &'a Fabric, flow: &'a Flow, nth: usize) -> Option<Remai
     }
     let is_fed_from_here = |other: &&Sighting| fabric.queue(other.queue).fed_by.contains_key(&here.queue);
     // After a change of route, its packets go the way that they took last.
-    let ways_on = later().filter(|other| other.previous == Some(nth));
+    let ways_on = later().filter(|other| other.previous == Some(nth as u32));
     let next = ways_on.max_by_key(|other| other.facts.last).or_else(|| later().find(is_fed_from_here));
     let reverse = fabric.flows.reverse_of(flow).into_iter().flat_map(|reverse| &reverse.sightings);
     let answers: Vec<&PacketRecord> = reverse.filter_map(|other| last_packet(fabric, other, true)).collect();
@@ -134,8 +135,7 @@ fn final_silence(queue: Queue<'_>, stays: &[Stay]) -> Option<Span> {
     let (last, adjacent) = (last_departure(queue)?, stays.iter().filter(|stay| stay.is_adjacent));
     let since = adjacent.clone().map(|stay| stay.window.start).min()?.max(last.time);
     let silence = Window::new(since, queue.fabric.window.end);
-    (adjacent.count() >= PROOF && silence.len() >= SHORTEST + queue.point().jitter)
-        .then(|| Span::new(silence, last.frame().unwrap_or_default()))
+    (adjacent.count() >= PROOF && silence.len() >= SHORTEST + queue.point().jitter).then(|| Span::new(silence, last.frame()))
 }
 
 /// Whether the taps went on recording after a queue's last frame: its own, or one that saw packets enter.

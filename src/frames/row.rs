@@ -66,7 +66,7 @@ impl PacketRow {
         );
         let mut row = Self {
             file: file.into(),
-            frame: arrival.frame.number,
+            frame: arrival.frame.id.number(),
             point: point.into(),
             time_ns: time - origin,
             utc: time.utc(),

@@ -43,9 +43,9 @@ impl Tally {
 fn is_followed(flow: &Flow, here: &Sighting) -> bool {
     let is_next = |next: &&Sighting| next.facts.ttl <= here.facts.ttl && here.facts.ttl - next.facts.ttl <= 1;
     let later = flow.sightings.iter().skip_while(|seen| !std::ptr::eq(*seen, here)).skip(1);
-    let onward: u64 = later.filter(is_next).map(|next| next.facts.traffic.packets).sum();
+    let onward: u64 = later.filter(is_next).map(|next| next.facts.sent.traffic.packets).sum();
     // A packet that the switch dropped lay in it for a time that nothing shows.
-    onward as f64 >= here.facts.traffic.packets as f64 * FOLLOWED_SHARE && here.count(|trouble| trouble.retransmitted) == 0
+    onward as f64 >= here.facts.sent.traffic.packets as f64 * FOLLOWED_SHARE && here.count(|trouble| trouble.retransmitted) == 0
 }
 
 impl Backlogs {

@@ -182,7 +182,7 @@ impl Marking {
         let packet = marked.and_then(|passage| queue.point().log.packets_in(Window::ALL).get(passage.number as usize));
         let (entering, leaving) = (trials(|passage| Some(passage.ahead)), trials(|passage| passage.behind));
         Self {
-            first_mark: packet.and_then(crate::observations::PacketRecord::frame),
+            first_mark: packet.map(crate::observations::PacketRecord::frame),
             ..Self::from_trials(&entering, &leaving, queue.depth_doubt())
         }
     }

@@ -30,7 +30,7 @@ pub struct Onset {
 fn round_trip(fabric: &Fabric, incident: &Incident) -> Option<Nanos> {
     let root_jitter = incident.root(fabric).worst_jitter();
     let shortest = |flow: &crate::fabric::Flow| {
-        let by_acks = flow.facts().filter_map(|facts| facts.ack_rtt.shortest()).max();
+        let by_acks = flow.facts().filter_map(|facts| facts.sent.ack_rtt.shortest()).max();
         by_acks.or_else(|| flow.sightings.iter().filter_map(|seen| Some(seen.delays.as_ref()?.shortest * 2)).reduce(|a, b| a + b))
     };
     // A flow that starts into the queue never shows an idle trip, so the quickest stands for all.

@@ -172,7 +172,7 @@ fn ignoring(direction: Direction<'_>, warned: &[Warned<'_>]) -> Option<Ignoring>
         (load >= LINE_RATE && direction.point().log.covered().covers(whole)).then(|| Ignoring {
             point: direction.point_id,
             flows: flows.iter().map(|other| other.flow.id).collect(),
-            cnps: run.iter().filter_map(|cnp| cnp.frame()).collect(),
+            cnps: run.iter().map(|cnp| cnp.frame()).collect(),
             window: whole,
             load: load.min(1.0),
         })

@@ -89,6 +89,14 @@ pub struct Hop {
     pub delay_ns: Option<Distribution>,
 }
 
+pub fn end_label(name: &str, address: &str) -> String {
+    if name.ends_with(address) { name.into() } else { format!("{name} ({address})") }
+}
+
+pub fn flow_label([src, dst]: &[String; 2], dst_qpn: u32) -> String {
+    format!("{src} > {dst} QP {}", crate::base::text::queue_pair(dst_qpn))
+}
+
 impl FlowRow {
     /// The rows are in the order of their ids.
     pub fn find(rows: &[Self], id: FlowNumber) -> Option<&Self> {
@@ -103,13 +111,11 @@ impl FlowRow {
 
     /// The sender and the receiver, each with its address beside its name.
     pub fn ends(&self) -> [String; 2] {
-        let ends = [(&self.src_name, &self.src), (&self.dst_name, &self.dst)];
-        ends.map(|(name, address)| if name.ends_with(&**address) { name.to_string() } else { format!("{name} ({address})") })
+        [end_label(&self.src_name, &self.src), end_label(&self.dst_name, &self.dst)]
     }
 
     pub fn label(&self) -> String {
-        let [src, dst] = self.ends();
-        format!("{src} > {dst} QP {}", crate::base::text::queue_pair(self.dst_qpn))
+        flow_label(&self.ends(), self.dst_qpn)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Leaves detail out of a point, as smaller budgets would have, when a run has too many digests to hold it all.
 
-use super::{PointFacts, Sample};
+use super::{PointFacts, Sample, SentFacts};
 use crate::base::fair_share;
 use crate::base::series::coarsen;
 
@@ -40,16 +40,20 @@ impl PointFacts {
             Detail::FlowBins => flows.map(|flow| flow.bins.len()).collect(),
             Detail::LaneBins => lanes.map(|lane| lane.bins.len()).collect(),
             Detail::SpellRows => vec![self.spells.rows()],
-            Detail::Bursts => flows.map(|flow| flow.bursts.len()).collect(),
+            Detail::Bursts => flows.map(|flow| flow.sent.bursts.len()).collect(),
             Detail::Runs => {
                 lanes.flat_map(|lane| [&lane.ce, &lane.silences, &lane.slow_trips]).map(|runs| runs.all().len()).collect()
             }
             Detail::CallRows => self.mounts.iter().map(|mount| mount.calls.len()).collect(),
             Detail::LatencyBuckets => flows
-                .flat_map(|flow| [&flow.ack_rtt, &flow.read_latency, &flow.completion])
+                .flat_map(|flow| [&flow.sent.ack_rtt, &flow.sent.read_latency, &flow.sent.completion])
                 .map(|times| times.iter().count())
                 .collect(),
         }
+    }
+
+    fn senders_mut(&mut self) -> impl Iterator<Item = &mut SentFacts> {
+        self.flows.iter_mut().filter_map(|flow| flow.sent.0.as_deref_mut())
     }
 
     pub fn amount(&self, detail: Detail) -> usize {
@@ -72,8 +76,8 @@ impl PointFacts {
                 self.spells.drop_mildest(room, |lane, length| self.lanes[lane as usize].unlisted_full += length);
             }
             Detail::Bursts => {
-                for flow in self.flows.iter_mut().filter(|flow| flow.bursts.len() > longest) {
-                    (flow.bursts, flow.bursts_cut) = (flow.bursts[..longest].to_vec(), true);
+                for sent in self.senders_mut().filter(|sent| sent.bursts.len() > longest) {
+                    (sent.bursts, sent.bursts_cut) = (sent.bursts[..longest].to_vec(), true);
                 }
             }
             Detail::Runs => {
@@ -85,8 +89,7 @@ impl PointFacts {
                 self.mounts.iter_mut().for_each(|mount| mount.calls.shrink_to_fit());
             }
             Detail::LatencyBuckets => {
-                let all =
-                    self.flows.iter_mut().flat_map(|flow| [&mut flow.ack_rtt, &mut flow.read_latency, &mut flow.completion]);
+                let all = self.senders_mut().flat_map(|sent| [&mut sent.ack_rtt, &mut sent.read_latency, &mut sent.completion]);
                 all.filter(|times| times.iter().count() > longest).for_each(crate::base::histogram::Histogram::abridge);
             }
         }

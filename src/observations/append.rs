@@ -3,9 +3,11 @@
 //! What spans the seam is lost: the round trip of a packet whose ACK is in the next file, or a call whose reply is.
 
 use super::{
-    CallFacts, Ecn, FlowFacts, MountFacts, OpFacts, Outage, PacketKind, PauseFacts, PointFacts, Quality, Trouble, count_class,
+    CallFacts, Ecn, FlowFacts, MountFacts, OpFacts, Outage, PacketKind, PauseFacts, PointFacts, Quality, SentFacts, Trouble,
+    count_class,
 };
 use crate::base::index;
+use crate::base::series::Bin;
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
 use rustc_hash::FxHashMap;
@@ -84,28 +86,45 @@ impl Ecn {
     }
 }
 
+fn append_bins(bins: &mut Box<[Bin]>, later: &[Bin]) {
+    *bins = [bins, later].concat().into();
+}
+
+impl SentFacts {
+    fn append(&mut self, later: &Self) {
+        (self.last_data, self.ends_mid_message) = (later.last_data, later.ends_mid_message);
+        later.classes.iter().for_each(|(dscp, packets)| count_class(&mut self.classes, *dscp, *packets));
+        self.traffic.add(&later.traffic);
+        self.messages.add(&later.messages);
+        self.largest_acked = self.largest_acked.max(later.largest_acked);
+        self.largest_payload = self.largest_payload.max(later.largest_payload);
+        self.asked.append(&later.asked);
+        self.ack_rtt.merge(&later.ack_rtt);
+        self.read_latency.merge(&later.read_latency);
+        self.completion.merge(&later.completion);
+        if !self.bursts_cut {
+            self.bursts.extend(&later.bursts);
+            self.bursts_cut = later.bursts_cut;
+        }
+    }
+}
+
 impl FlowFacts {
     fn append(&mut self, mut later: Self) {
         if !self.is_flow() && later.is_flow() {
-            (self.first_data, self.lane, self.service, self.src_port) =
-                (later.first_data, later.lane, later.service, later.src_port);
+            (self.sent.to_mut().first_data, self.lane, self.service, self.src_port) =
+                (later.sent.first_data, later.lane, later.service, later.src_port);
         }
         if later.is_flow() {
-            (self.last_data, self.ends_mid_message) = (later.last_data, later.ends_mid_message);
+            self.sent.to_mut().append(&later.sent);
         }
         self.last = later.last;
-        later.classes.iter().for_each(|(dscp, packets)| count_class(&mut self.classes, *dscp, *packets));
         self.is_rerouted |= later.is_rerouted;
-        self.traffic.add(&later.traffic);
-        self.messages.add(&later.messages);
         self.answers.add(&later.answers);
         self.pairing = self.pairing.into_iter().chain(later.pairing).max_by_key(|pairing| pairing.votes);
         self.path_mtu = self.path_mtu.or(later.path_mtu);
-        self.largest_acked = self.largest_acked.max(later.largest_acked);
         self.icrc_checked += later.icrc_checked;
-        self.asked.append(&later.asked);
         self.answered.append(&later.answered);
-        self.largest_payload = self.largest_payload.max(later.largest_payload);
         if let Some(later) = later.outer {
             let outer = self.outer.get_or_insert_default();
             later.classes.iter().for_each(|(dscp, packets)| count_class(&mut outer.classes, *dscp, *packets));
@@ -113,17 +132,10 @@ impl FlowFacts {
                 (later.ends, outer.not_ect + later.not_ect, later.cnp_dscp.or(outer.cnp_dscp));
         }
         self.trouble.iter_mut().for_each(|trouble| trouble.unacked = None);
-        self.ack_rtt.merge(&later.ack_rtt);
-        self.read_latency.merge(&later.read_latency);
-        self.completion.merge(&later.completion);
-        self.bins.extend(later.bins);
-        if !self.bursts_cut {
-            self.bursts.extend(later.bursts);
-            self.bursts_cut = later.bursts_cut;
-        }
+        append_bins(&mut self.bins, &later.bins);
         // A request that was being retried at the seam got through if later packets were acknowledged.
-        if let Some(trouble) = self.trouble.as_mut().filter(|_| later.largest_acked.is_some()) {
-            trouble.get_through(later.first_data.time, later.trouble.as_deref_mut());
+        if let Some(trouble) = self.trouble.as_mut().filter(|_| later.sent.largest_acked.is_some()) {
+            trouble.get_through(later.sent.first_data.time, later.trouble.as_deref_mut());
         }
         later.trouble.into_iter().for_each(|trouble| self.trouble_mut().append(*trouble));
         later.ecn.into_iter().for_each(|ecn| self.ecn_mut().append(&ecn));
@@ -246,7 +258,7 @@ impl PointFacts {
             later.lanes,
             |lane| lane.key,
             |lane, later| {
-                lane.bins.extend(later.bins);
+                append_bins(&mut lane.bins, &later.bins);
                 append_spans(&mut lane.silences, &later.silences);
                 append_spans(&mut lane.slow_trips, &later.slow_trips);
                 append_spans(&mut lane.ce, &later.ce);

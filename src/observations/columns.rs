@@ -19,6 +19,29 @@ pub trait Columnar: Clone + Default + 'static {
     const COLUMNS: &[Column<Self>];
 }
 
+/// The two columns of the `FrameId` in a field of a row.
+macro_rules! file_column {
+    ($($field:ident).+) => {
+        Column {
+            name: "file",
+            get: |row| row.$($field).+.file().0.into(),
+            set: |row, cell| row.$($field).+ = row.$($field).+.in_file($crate::base::frame::FileId(cell as u32)),
+            rising: false,
+        }
+    };
+}
+macro_rules! number_column {
+    ($($field:ident).+) => {
+        Column {
+            name: "number",
+            get: |row| row.$($field).+.number() as i64,
+            set: |row, cell| row.$($field).+ = $crate::base::frame::FrameId::new(row.$($field).+.file(), cell as u64),
+            rising: true,
+        }
+    };
+}
+pub(super) use {file_column, number_column};
+
 struct Cells<'a, Row>(&'a [Row], &'a Column<Row>);
 
 impl<Row> Serialize for Cells<'_, Row> {
@@ -65,8 +88,11 @@ impl<'de, Row: Columnar> Visitor<'de> for Table<Row> {
     }
 }
 
-pub fn deserialize<'de, Row: Columnar, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Row>, D::Error> {
-    deserializer.deserialize_map(Table(PhantomData))
+pub fn deserialize<'de, Row: Columnar, List, D: Deserializer<'de>>(deserializer: D) -> Result<List, D::Error>
+where
+    List: From<Vec<Row>> + std::ops::Deref<Target = [Row]>,
+{
+    deserializer.deserialize_map(Table(PhantomData)).map(List::from)
 }
 
 impl Columnar for Bin {

@@ -1,5 +1,6 @@
 //! Facts about one direction of a queue pair at one point.
 
+use super::{Classes, Probes, Sent};
 use crate::base::addr::{Addr, FlowKey};
 use crate::base::frame::{Events, FrameRef};
 use crate::base::histogram::Histogram;
@@ -43,6 +44,7 @@ pub struct Answers {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[repr(Rust, packed(4))]
 pub struct Pairing {
     pub src_qpn: Qpn,
     /// Responses that fitted it; the maximum for a CM handshake.
@@ -84,22 +86,12 @@ pub struct Unacked {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outer {
     pub ends: [Addr; 2],
-    /// Packets by DSCP, without ACKs and CNPs.
-    pub classes: Vec<(u8, u64)>,
+    pub classes: Classes,
     pub not_ect: u64,
     pub cnp_dscp: Option<u8>,
     /// The flow's own DSCP, once its classes have been replaced by the tunnel's.
     #[serde(skip)]
     pub inner_dscp: Option<u8>,
-}
-
-/// Adds to a list of packets by DSCP, which has no empty class.
-pub fn count_class(classes: &mut Vec<(u8, u64)>, dscp: u8, packets: u64) {
-    match classes.iter_mut().find(|(known, _)| *known == dscp) {
-        Some((_, total)) => *total += packets,
-        None if packets > 0 => classes.push((dscp, packets)),
-        None => {}
-    }
 }
 
 /// What went wrong in a direction.
@@ -161,6 +153,7 @@ pub struct Ecn {
     pub cnp_priority: Option<u8>,
 }
 
+/// A run may hold millions, so its size is worth a look when a field is added.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FlowFacts {
@@ -176,48 +169,31 @@ pub struct FlowFacts {
     /// Some of its packets came with another TTL than the first, so its route changed before this point.
     pub is_rerouted: bool,
     pub src_port: u16,
-    /// Packets by DSCP, without ACKs and CNPs.
-    pub classes: Vec<(u8, u64)>,
     pub first: FrameRef,
-    /// Its first request or READ response.
-    pub first_data: FrameRef,
     pub last: Nanos,
-    /// The last request or READ response, and whether it left its message unfinished.
-    pub last_data: Nanos,
-    pub ends_mid_message: bool,
-    pub traffic: Traffic,
-    pub messages: Messages,
+    #[serde(flatten)]
+    pub sent: Sent,
     pub answers: Answers,
     pub pairing: Option<Pairing>,
     pub path_mtu: Option<u16>,
-    /// The largest payload that the receiver acknowledged.
-    pub largest_acked: Option<u16>,
-    pub largest_payload: u16,
     pub icrc_checked: u64,
-    pub ack_rtt: Histogram,
-    pub read_latency: Histogram,
-    pub completion: Histogram,
     #[serde(with = "super::columns")]
-    pub bins: Vec<Bin>,
-    /// Stretches of sending, between which the sender was idle, and whether the later ones found no room.
-    pub bursts: Vec<Window>,
-    pub bursts_cut: bool,
+    pub bins: Box<[Bin]>,
     pub trouble: Option<Box<Trouble>>,
     pub ecn: Option<Box<Ecn>>,
     pub outer: Option<Box<Outer>>,
-    /// Some of its requests and of its answers, where this point did not pair it.
-    pub asked: super::Probes,
-    pub answered: super::Probes,
+    /// Some of its answers, where this point did not pair it.
+    pub answered: Probes,
 }
 
 impl FlowFacts {
     /// Whether it carried more than ACKs and CNPs.
     pub fn is_flow(&self) -> bool {
-        self.traffic.packets > 0
+        self.sent.0.is_some()
     }
 
     pub fn dscp(&self) -> Option<u8> {
-        self.classes.iter().max_by_key(|(dscp, packets)| (*packets, *dscp)).map(|(dscp, _)| *dscp)
+        self.sent.classes.iter().max_by_key(|(dscp, packets)| (*packets, *dscp)).map(|(dscp, _)| *dscp)
     }
 
     pub fn trouble_mut(&mut self) -> &mut Trouble {

@@ -1,7 +1,7 @@
 //! Single packets: all of them around the worst episodes, and a sample of the rest.
 
-use super::columns::{Column, Columnar};
-use crate::base::frame::{FileId, FrameRef};
+use super::columns::{Column, Columnar, file_column, number_column};
+use crate::base::frame::{FrameId, FrameRef};
 use crate::base::intervals::Intervals;
 use crate::base::series::{Bin, Load};
 use crate::base::time::{Nanos, Window};
@@ -36,9 +36,7 @@ impl PacketKind {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PacketRecord {
     pub time: Nanos,
-    pub file: FileId,
-    /// Zero for a number that does not fit.
-    pub number: u32,
+    pub id: FrameId,
     /// Indices into the point's flows and lanes.
     pub flow: u32,
     pub lane: u16,
@@ -74,8 +72,8 @@ impl PacketRecord {
         self.flags.0 & 4 != 0
     }
 
-    pub fn frame(&self) -> Option<FrameRef> {
-        (self.number > 0).then_some(FrameRef { time: self.time, file: self.file, number: self.number.into() })
+    pub fn frame(&self) -> FrameRef {
+        FrameRef { time: self.time, id: self.id }
     }
 
     pub fn bin(&self) -> Bin {
@@ -97,8 +95,8 @@ impl PacketRecord {
 impl Columnar for PacketRecord {
     const COLUMNS: &[Column<Self>] = &[
         Column { name: "time", get: |row| row.time.0, set: |row, cell| row.time = Nanos(cell), rising: true },
-        Column { name: "file", get: |row| row.file.0.into(), set: |row, cell| row.file.0 = cell as u32, rising: false },
-        Column { name: "number", get: |row| row.number.into(), set: |row, cell| row.number = cell as u32, rising: true },
+        file_column!(id),
+        number_column!(id),
         Column { name: "flow", get: |row| row.flow.into(), set: |row, cell| row.flow = cell as u32, rising: false },
         Column { name: "lane", get: |row| row.lane.into(), set: |row, cell| row.lane = cell as u16, rising: false },
         Column { name: "psn", get: |row| row.psn.get().into(), set: |row, cell| row.psn = Psn::new(cell as u32), rising: true },

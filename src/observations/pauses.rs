@@ -1,6 +1,6 @@
 //! Pause frames, and the intervals that they amount to at a link speed.
 
-use super::columns::{self, Column, Columnar};
+use super::columns::{self, Column, Columnar, file_column, number_column};
 use crate::base::frame::{Events, FrameRef};
 use crate::base::histogram::Histogram;
 use crate::base::rate::BitRate;
@@ -38,18 +38,8 @@ pub struct PauseFrame {
 impl Columnar for PauseFrame {
     const COLUMNS: &[Column<Self>] = &[
         Column { name: "time", get: |row| row.frame.time.0, set: |row, cell| row.frame.time = Nanos(cell), rising: true },
-        Column {
-            name: "file",
-            get: |row| row.frame.file.0.into(),
-            set: |row, cell| row.frame.file.0 = cell as u32,
-            rising: false,
-        },
-        Column {
-            name: "number",
-            get: |row| row.frame.number as i64,
-            set: |row, cell| row.frame.number = cell as u64,
-            rising: true,
-        },
+        file_column!(frame.id),
+        number_column!(frame.id),
         Column { name: "quanta", get: |row| row.quanta.into(), set: |row, cell| row.quanta = cell as Quanta, rising: false },
     ];
 }

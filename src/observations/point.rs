@@ -145,7 +145,7 @@ pub struct LaneFacts {
     pub key: LaneKey,
     pub first: FrameRef,
     #[serde(default, with = "columns")]
-    pub bins: Vec<Bin>,
+    pub bins: Box<[Bin]>,
     /// Silences that began in the middle of a message.
     pub silences: Spans,
     /// How many of them stopped several flows at once.
@@ -266,7 +266,7 @@ impl PointFacts {
     /// The file in which its traffic begins.
     pub fn first_file(&self) -> Option<FileId> {
         let first_pause = || self.pauses.iter().find_map(|pause| pause.xoff.frames.first().or(pause.xon.frames.first()));
-        self.lanes.first().map(|lane| &lane.first).or_else(first_pause).map(|frame| frame.file)
+        self.lanes.first().map(|lane| &lane.first).or_else(first_pause).map(|frame| frame.id.file())
     }
 
     /// When its clock stepped, either way.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Keeps the PSNs with the lowest hashes, so that requests and their answers keep the same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Probes(pub Vec<(u32, Nanos)>);
+pub struct Probes(pub thin_vec::ThinVec<(u32, Nanos)>);
 
 impl Probes {
     const KEPT: usize = 32;

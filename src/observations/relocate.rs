@@ -21,7 +21,7 @@ pub trait Relocation {
     }
 
     fn frame(&self, frame: &mut FrameRef) {
-        (frame.time, frame.file) = (self.time(frame.time), self.file(frame.file));
+        *frame = FrameRef { time: self.time(frame.time), id: frame.id.in_file(self.file(frame.id.file())) };
     }
 
     fn events(&self, events: &mut Events) {
@@ -44,11 +44,15 @@ pub trait Relocation {
 impl FlowFacts {
     pub fn relocate(&mut self, to: &impl Relocation) {
         to.frame(&mut self.first);
-        to.frame(&mut self.first_data);
-        (self.last, self.last_data) = (to.time(self.last), to.time(self.last_data));
+        self.last = to.time(self.last);
         to.bins(&mut self.bins);
-        self.asked.0.iter_mut().chain(&mut self.answered.0).for_each(|(_, time)| *time = to.time(*time));
-        self.bursts.iter_mut().for_each(|burst| to.window(burst));
+        self.answered.0.iter_mut().for_each(|(_, time)| *time = to.time(*time));
+        if let Some(sent) = &mut self.sent.0 {
+            to.frame(&mut sent.first_data);
+            sent.last_data = to.time(sent.last_data);
+            sent.asked.0.iter_mut().for_each(|(_, time)| *time = to.time(*time));
+            sent.bursts.iter_mut().for_each(|burst| to.window(burst));
+        }
         if let Some(ecn) = &mut self.ecn {
             to.events(&mut ecn.ce);
             to.events(&mut ecn.cnps);
@@ -136,7 +140,7 @@ impl PointFacts {
         let covered = self.zoom.covered.iter().map(|window| Window::new(to.time(window.start), to.time(window.end)));
         self.zoom.covered = covered.collect();
         for packet in &mut self.zoom.packets {
-            (packet.time, packet.file) = (to.time(packet.time), to.file(packet.file));
+            (packet.time, packet.id) = (to.time(packet.time), packet.id.in_file(to.file(packet.id.file())));
         }
         self.samples.iter_mut().for_each(|sample| sample.time = to.time(sample.time));
         for neighbour in &mut self.neighbours {

@@ -1,6 +1,6 @@
 //! The stretches in which a link ran at line rate, and who filled it.
 
-use super::columns::{Column, Columnar};
+use super::columns::{Column, Columnar, file_column, number_column};
 use crate::base::frame::FrameRef;
 use crate::base::keep_heaviest;
 use crate::base::rate::BitRate;
@@ -30,18 +30,8 @@ impl Columnar for FlowShare {
         Column { name: "wire", get: |row| row.wire as i64, set: |row, cell| row.wire = cell as u64, rising: false },
         Column { name: "ce", get: |row| row.ce.into(), set: |row, cell| row.ce = cell as u32, rising: false },
         Column { name: "time", get: |row| row.first.time.0, set: |row, cell| row.first.time.0 = cell, rising: true },
-        Column {
-            name: "file",
-            get: |row| row.first.file.0.into(),
-            set: |row, cell| row.first.file.0 = cell as u32,
-            rising: false,
-        },
-        Column {
-            name: "number",
-            get: |row| row.first.number as i64,
-            set: |row, cell| row.first.number = cell as u64,
-            rising: true,
-        },
+        file_column!(first.id),
+        number_column!(first.id),
     ];
 }
 

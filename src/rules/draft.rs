@@ -125,7 +125,7 @@ impl Proof {
 
     pub(super) fn cite(&mut self, frames: impl IntoIterator<Item = FrameRef>, shows: Shows) {
         for frame in frames {
-            let is_cited = |(cited, _): &(FrameRef, Shows)| (cited.file, cited.number) == (frame.file, frame.number);
+            let is_cited = |(cited, _): &(FrameRef, Shows)| cited.id == frame.id;
             if self.frames.len() < EVIDENCE && !self.frames.iter().any(is_cited) {
                 self.frames.push((frame, shows));
             }
@@ -146,7 +146,7 @@ impl Proof {
         for flow in flows {
             self.point.get_or_insert(flow.fullest().point);
             self.span(flow.life);
-            self.cite([flow.fullest().facts.first_data], shows);
+            self.cite([flow.fullest().facts.sent.first_data], shows);
             self.flows.push(flow.id);
         }
     }

@@ -1,7 +1,7 @@
 //! The frames that tell a finding: its evidence, and for congestion its onset, its peak, its end, its pauses and its victims.
 
 use crate::aggregate::Summed;
-use crate::base::frame::{FileId, FrameRef};
+use crate::base::frame::{FileId, FrameId, FrameRef};
 use crate::base::time::{Nanos, Window};
 use crate::diagnosis::Diagnosis;
 use crate::fabric::Fabric;
@@ -21,15 +21,15 @@ const FRAMES_EACH: usize = 1500;
 
 #[derive(Default)]
 pub struct Excerpt {
-    notes: BTreeMap<(FileId, u64), String>,
+    notes: BTreeMap<FrameId, String>,
     /// In each file, the frames among which every pause frame is kept.
     pauses: BTreeMap<FileId, RangeInclusive<u64>>,
 }
 
 impl Excerpt {
     fn keep<'a>(&mut self, packets: impl Iterator<Item = &'a PacketRecord>, note: &str) {
-        for frame in packets.filter_map(PacketRecord::frame).take(FRAMES_EACH) {
-            self.notes.entry((frame.file, frame.number)).or_insert_with(|| note.into());
+        for frame in packets.map(PacketRecord::frame).take(FRAMES_EACH) {
+            self.notes.entry(frame.id).or_insert_with(|| note.into());
         }
     }
 
@@ -57,9 +57,9 @@ impl Excerpt {
             }
             let packets = direction.point().log.packets_in(whole);
             let xoffs = direction.pauses().flat_map(|(_, pause)| pause.spans.touching(whole)).map(|span| span.frame);
-            for frame in packets.first().into_iter().chain(packets.last()).filter_map(PacketRecord::frame).chain(xoffs) {
-                let range = self.pauses.entry(frame.file).or_insert(frame.number..=frame.number);
-                *range = frame.number.min(*range.start())..=frame.number.max(*range.end());
+            for frame in packets.first().into_iter().chain(packets.last()).map(PacketRecord::frame).chain(xoffs) {
+                let range = self.pauses.entry(frame.id.file()).or_insert(frame.id.number()..=frame.id.number());
+                *range = frame.id.number().min(*range.start())..=frame.id.number().max(*range.end());
             }
         }
     }
@@ -71,7 +71,7 @@ impl Excerpt {
         let cited: Vec<_> = finding.evidence.iter().chain(told).collect();
         for evidence in &cited {
             let note = format!("evidence of finding {}, {}: {}", finding.id, finding.kind, evidence.note);
-            excerpt.notes.entry((evidence.source, evidence.frame)).or_insert(note);
+            excerpt.notes.entry(FrameId::new(evidence.source, evidence.frame)).or_insert(note);
         }
         if let Some(((_, summed), row)) =
             diagnosis.incidents().find(|(own, _)| own.id == finding.id).zip(finding.incident.as_ref())
@@ -80,7 +80,7 @@ impl Excerpt {
         }
         for evidence in cited {
             for number in evidence.frame.saturating_sub(CONTEXT_FRAMES)..=evidence.frame + CONTEXT_FRAMES {
-                excerpt.notes.entry((evidence.source, number)).or_default();
+                excerpt.notes.entry(FrameId::new(evidence.source, number)).or_default();
             }
         }
         excerpt
@@ -88,10 +88,7 @@ impl Excerpt {
 
     /// What to say about a frame, if it is kept.
     pub fn note(&self, frame: FrameRef, is_pause: bool) -> Option<&str> {
-        let is_during = || is_pause && self.pauses.get(&frame.file).is_some_and(|range| range.contains(&frame.number));
-        self.notes
-            .get(&(frame.file, frame.number))
-            .map(String::as_str)
-            .or_else(|| is_during().then_some("a pause during the incident"))
+        let is_during = || is_pause && self.pauses.get(&frame.id.file()).is_some_and(|range| range.contains(&frame.id.number()));
+        self.notes.get(&frame.id).map(String::as_str).or_else(|| is_during().then_some("a pause during the incident"))
     }
 }

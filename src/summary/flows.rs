@@ -1,38 +1,65 @@
 //! A row per flow.
 
+use crate::aggregate::HopLatencies;
 use crate::base::histogram::Histogram;
+use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
 use crate::decode::Network;
-use crate::diagnosis::Diagnosis;
-use crate::fabric::{Fabric, Flow, Sighting};
-use crate::model::{Distribution, FlowNumber, FlowRow, Hop};
-use crate::observations::{FlowFacts, Messages, Selection, Trouble};
+use crate::fabric::{Fabric, Flow, FlowId, Names, PointId, Remains, Sighting};
+use crate::model::{Distribution, FlowNumber, FlowRow, Hop, Name, Role};
+use crate::observations::{FlowFacts, LaneKey, Messages, Selection, Trouble};
 use rayon::prelude::*;
 
-fn row(fabric: &Fabric, diagnosis: &Diagnosis<'_>, flow: &Flow, id: FlowNumber) -> FlowRow {
-    let (point, facts) = (&fabric.points[flow.fullest().point], &flow.fullest().facts);
+/// The flows that get a row, with their numbers, which rise.
+pub(super) struct Listed(pub Vec<(FlowNumber, FlowId)>);
+
+impl Listed {
+    pub fn of(fabric: &Fabric, selection: &Selection) -> Self {
+        let chosen = |flow: &Flow| {
+            let has = |selection: &Selection| selection.has([flow.key.src, flow.key.dst], [Some(flow.key.dst_qpn), flow.src_qpn]);
+            has(selection) && fabric.sources.selections.iter().any(has)
+        };
+        Self(fabric.flows.iter().filter_map(|flow| Some((flow.number.filter(|_| chosen(flow))?, flow.id))).collect())
+    }
+
+    pub fn find(&self, number: FlowNumber) -> Option<FlowId> {
+        Some(self.0[self.0.binary_search_by_key(&number, |(number, _)| *number).ok()?].1)
+    }
+}
+
+/// What a row takes from elsewhere than its flow.
+struct Context<'a> {
+    names: &'a Names,
+    points: &'a IdVec<PointId, (Name, Vec<LaneKey>)>,
+    roles: &'a IdVec<FlowId, Role>,
+    hops: &'a HopLatencies,
+}
+
+fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<FlowNumber>) -> FlowRow {
+    let Sighting { point, is_sampled, facts, .. } = flow.fullest();
+    let (_, lanes) = &context.points[*point];
     let (answers, life) = (if flow.has_data { flow.answers } else { flow.carried() }, flow.life);
     let most = |count: fn(&FlowFacts) -> u64| flow.most(count);
     let nearest = |histogram: fn(&FlowFacts) -> &Histogram| Distribution::of(histogram(&flow.nearest(histogram)?.facts));
     // Samples say nothing about sequence.
-    let sequenced = |count: u64| (!point.is_sampled()).then_some(count);
+    let sequenced = |count: u64| (!is_sampled).then_some(count);
     let trouble = flow.trouble().map(|(_, trouble)| trouble);
     let worst = |count: fn(&Trouble) -> u64| sequenced(flow.most(|facts| facts.trouble.as_deref().map_or(0, count)));
     let (missed, gaps) = facts.trouble.as_ref().map_or((0, 0), |trouble| (trouble.missed.count, trouble.gaps));
-    let payload_bytes = most(|facts| facts.traffic.payload_bytes);
+    let payload_bytes = most(|facts| facts.sent.traffic.payload_bytes);
     let hop = |(nth, sighting): (usize, &Sighting)| Hop {
-        point: fabric.points[sighting.point].name.clone(),
-        delay_ns: diagnosis.sums.hops.get(&(flow.id, nth)).copied(),
+        point: context.points[sighting.point].0.clone(),
+        delay_ns: context.hops.get(&(flow.id, nth)).copied(),
     };
     FlowRow {
         id,
-        src: fabric.names.address(flow.key.src),
-        dst: fabric.names.address(flow.key.dst),
-        src_name: fabric.names.host(flow.key.src),
-        dst_name: fabric.names.host(flow.key.dst),
+        src: context.names.address(flow.key.src),
+        dst: context.names.address(flow.key.dst),
+        src_name: context.names.host(flow.key.src),
+        dst_name: context.names.host(flow.key.dst),
         dst_qpn: flow.key.dst_qpn.0,
         src_qpn: flow.src_qpn.map(|qpn| qpn.0),
-        opposite: flow.src_qpn.and_then(|_| fabric.flows.reverse_of(flow)?.number),
+        opposite,
         transport: facts.service.name().into(),
         network: facts.network,
         dscp: facts
@@ -41,20 +68,20 @@ fn row(fabric: &Fabric, diagnosis: &Diagnosis<'_>, flow: &Flow, id: FlowNumber) 
             .map_or(facts.dscp(), |outer| outer.inner_dscp)
             .filter(|_| facts.network != Network::Infiniband),
         outer_dscp: facts.dscp().filter(|_| facts.outer.is_some()),
-        virtual_lane: point.lanes[facts.lane as usize].key.tag.filter(|_| facts.network == Network::Infiniband),
-        role: diagnosis.roles[flow.id],
+        virtual_lane: lanes[facts.lane as usize].tag.filter(|_| facts.network == Network::Infiniband),
+        role: context.roles[flow.id],
         responses_only: !flow.has_data,
-        estimated: point.is_sampled(),
+        estimated: *is_sampled,
         start_ns: life.start,
         end_ns: life.end,
-        data_packets: most(|facts| facts.traffic.data_packets),
+        data_packets: most(|facts| facts.sent.traffic.data_packets),
         payload_bytes,
         goodput_bps: BitRate::of(payload_bytes as f64, life.len()),
         messages: Messages {
-            send: most(|facts| facts.messages.send),
-            write: most(|facts| facts.messages.write),
-            read: most(|facts| facts.messages.read),
-            atomic: most(|facts| facts.messages.atomic),
+            send: most(|facts| facts.sent.messages.send),
+            write: most(|facts| facts.sent.messages.write),
+            read: most(|facts| facts.sent.messages.read),
+            atomic: most(|facts| facts.sent.messages.atomic),
         },
         path_mtu: flow.path_mtu(),
         retransmitted_packets: worst(|trouble| trouble.retransmitted),
@@ -67,19 +94,24 @@ fn row(fabric: &Fabric, diagnosis: &Diagnosis<'_>, flow: &Flow, id: FlowNumber) 
         naks: answers.naks,
         rnr_naks: answers.rnr_naks,
         cnps: answers.cnps,
-        ce_packets: most(|facts| facts.traffic.ce),
-        ack_rtt_ns: nearest(|facts| &facts.ack_rtt),
-        read_latency_ns: nearest(|facts| &facts.read_latency),
-        completion_ns: nearest(|facts| &facts.completion),
+        ce_packets: most(|facts| facts.sent.traffic.ce),
+        ack_rtt_ns: nearest(|facts| &facts.sent.ack_rtt),
+        read_latency_ns: nearest(|facts| &facts.sent.read_latency),
+        completion_ns: nearest(|facts| &facts.sent.completion),
         path: flow.sightings.iter().enumerate().map(hop).collect(),
     }
 }
 
-pub(super) fn rows(fabric: &Fabric, diagnosis: &Diagnosis<'_>, selection: &Selection) -> Vec<FlowRow> {
-    let chosen = |flow: &Flow| {
-        let has = |selection: &Selection| selection.has([flow.key.src, flow.key.dst], [Some(flow.key.dst_qpn), flow.src_qpn]);
-        has(selection) && fabric.sources.selections.iter().any(has)
+/// Takes the fabric apart on the way, so that its detail and the rows are not in memory together.
+pub(super) fn rows(fabric: Fabric, listed: &Listed, roles: &IdVec<FlowId, Role>, hops: &HopLatencies) -> Vec<FlowRow> {
+    let Remains { flows, names, points } = fabric.into_remains();
+    crate::base::return_freed_memory();
+    let context = Context { names: &names, points: &points, roles, hops };
+    let row = |&(number, id): &(FlowNumber, FlowId)| {
+        let flow = &flows[id];
+        row(&context, flow, number, flow.src_qpn.and_then(|_| flows.reverse_of(flow)?.number))
     };
-    let listed: Vec<_> = fabric.flows.iter().filter_map(|flow| Some((flow, flow.number.filter(|_| chosen(flow))?))).collect();
-    listed.into_par_iter().with_min_len(512).map(|(flow, number)| row(fabric, diagnosis, flow, number)).collect()
+    let rows = listed.0.par_iter().with_min_len(512).map(row).collect();
+    Vec::from_iter(flows).into_par_iter().with_min_len(512).for_each(drop);
+    rows
 }

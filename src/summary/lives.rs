@@ -1,5 +1,6 @@
 //! Which flows are followed over time, and their curves.
 
+use super::flows::Listed;
 use super::map::Layout;
 use super::{Lives, sequence, timelines};
 use crate::aggregate::Summed;
@@ -7,9 +8,9 @@ use crate::base::time::{Nanos, Window};
 use crate::diagnosis::Diagnosis;
 use crate::episodes::thresholds::EPISODE_GAP;
 use crate::fabric::{Fabric, Flow, Queue};
-use crate::model::{FlowNumber, FlowRow, Life};
+use crate::model::{FlowNumber, Life};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+
 use std::cmp::Reverse;
 
 /// Their charts take about 60 kB each in the page.
@@ -18,15 +19,20 @@ const FINDINGS: usize = 8;
 const CLOSEUPS: usize = 2;
 
 /// In turns the next victim, culprit and other flow of each finding, and then the largest flows.
-fn notable(diagnosis: &Diagnosis<'_>, rows: &[FlowRow]) -> Vec<FlowNumber> {
+fn notable<'a>(
+    diagnosis: &Diagnosis<'_>,
+    listed: &Listed,
+    with_data: impl Iterator<Item = (FlowNumber, &'a Flow)>,
+) -> Vec<FlowNumber> {
     let lists =
         diagnosis.findings.iter().take(FINDINGS).flat_map(|finding| [&finding.victims, &finding.culprits, &finding.flows]);
     let named = (0..NOTABLE).flat_map(|rank| lists.clone().filter_map(move |list| list.get(rank).copied()));
-    let mut largest: Vec<&FlowRow> = rows.iter().filter(|row| !row.responses_only).collect();
-    largest.sort_by_key(|row| Reverse(row.payload_bytes));
+    let mut largest: Vec<_> =
+        with_data.map(|(number, flow)| (Reverse(flow.most(|facts| facts.sent.traffic.payload_bytes)), number)).collect();
+    largest.sort_unstable();
     let mut chosen = Vec::new();
-    for number in named.chain(largest.iter().take(NOTABLE).map(|row| row.id)) {
-        if chosen.len() < NOTABLE && !chosen.contains(&number) && FlowRow::find(rows, number).is_some() {
+    for number in named.chain(largest.iter().take(NOTABLE).map(|(_, number)| *number)) {
+        if chosen.len() < NOTABLE && !chosen.contains(&number) && listed.find(number).is_some() {
             chosen.push(number);
         }
     }
@@ -58,14 +64,16 @@ fn life(fabric: &Fabric, diagnosis: &Diagnosis<'_>, layout: &Layout<'_>, flow: &
     }
 }
 
-pub(super) fn lives(fabric: &Fabric, diagnosis: &Diagnosis<'_>, rows: &[FlowRow], wanted: Lives) -> Vec<Life> {
+pub(super) fn lives(fabric: &Fabric, diagnosis: &Diagnosis<'_>, listed: &Listed, wanted: Lives) -> Vec<Life> {
+    let mut with_data = listed.0.iter().map(|(number, id)| (*number, &fabric.flows[*id])).filter(|(_, flow)| flow.has_data);
     let numbers = match wanted {
         Lives::None => return Vec::new(),
-        Lives::Notable => notable(diagnosis, rows),
-        Lives::One(number) => FlowRow::chosen(rows, number).map(|row| row.id).into_iter().collect(),
+        Lives::Notable => notable(diagnosis, listed, with_data),
+        Lives::One(Some(number)) => vec![number],
+        Lives::One(None) => {
+            with_data.next().filter(|_| with_data.next().is_none()).map(|(number, _)| number).into_iter().collect()
+        }
     };
-    let flows: FxHashMap<FlowNumber, &Flow> =
-        fabric.flows.iter().filter_map(|flow| Some((flow.number.filter(|number| numbers.contains(number))?, flow))).collect();
     let layout = Layout::of(fabric);
-    numbers.par_iter().map(|number| life(fabric, diagnosis, &layout, flows[number])).collect()
+    numbers.par_iter().filter_map(|number| Some(life(fabric, diagnosis, &layout, &fabric.flows[listed.find(*number)?]))).collect()
 }

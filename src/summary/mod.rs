@@ -25,11 +25,11 @@ pub use policy::observed_policy;
 use crate::base::text::{count, percent};
 use crate::diagnosis::Diagnosis;
 use crate::fabric::Fabric;
-use crate::model::{Capture, Charts, Finding, FlowNumber, FlowRow, PointRow, Report, Rollups, SCHEMA, Severity};
+use crate::model::{Capture, Charts, Finding, FlowNumber, PointRow, Report, Rollups, SCHEMA, Severity};
 use crate::observations::{Counts, ProtocolId, Selection};
 use crate::{aggregate, verify, words};
 use blind_spots::Topic;
-use rustc_hash::FxHashSet;
+use flows::Listed;
 
 /// What a report has only on request.
 #[derive(Clone, Copy, Default)]
@@ -109,12 +109,11 @@ fn verdict(fabric: &Fabric, capture: &Capture, findings: &[Finding], flows: usiz
 }
 
 /// Keeps the findings about the listed flows and about no flow in particular.
-fn narrow(findings: &mut Vec<Finding>, flows: &[FlowRow]) {
-    let listed: FxHashSet<_> = flows.iter().map(|flow| flow.id).collect();
+fn narrow(findings: &mut Vec<Finding>, listed: &Listed) {
     findings.retain_mut(|finding| {
         let mut lists = [&mut finding.culprits, &mut finding.victims, &mut finding.flows];
         let general = lists.iter().all(|list| list.is_empty());
-        lists.iter_mut().for_each(|list| list.retain(|id| listed.contains(id)));
+        lists.iter_mut().for_each(|list| list.retain(|id| listed.find(*id).is_some()));
         general || lists.iter().any(|list| !list.is_empty())
     });
 }
@@ -142,14 +141,20 @@ fn warnings(fabric: &Fabric, capture: &Capture) -> Vec<String> {
 }
 
 /// The whole report but for its roll-ups, which the tables add.
-pub fn summarize(fabric: &Fabric, selection: &Selection, extras: Extras) -> anyhow::Result<Report> {
+pub fn summarize(whole: Fabric, selection: &Selection, extras: Extras) -> anyhow::Result<Report> {
+    let fabric = &whole;
     let diagnosis = Diagnosis::of(fabric)?;
-    let rest = || {
+    let listed = Listed::of(fabric, selection);
+    let judged = || {
         let lab = verify::measure(fabric, &diagnosis);
         let verification = extras.checks.then(|| verify::verify(fabric, &diagnosis, &lab));
-        (timelines::charts(fabric, &diagnosis), balance::balance(fabric), lab, verification)
+        let points = points::rows(fabric);
+        (lab, verification, capture(fabric, &diagnosis, &points, extras.checks), points)
     };
-    let (flows, (charts, balance, lab, verification)) = rayon::join(|| flows::rows(fabric, &diagnosis, selection), rest);
+    let drawn = || {
+        (timelines::charts(fabric, &diagnosis), balance::balance(fabric), lives::lives(fabric, &diagnosis, &listed, extras.lives))
+    };
+    let ((lab, verification, capture, points), (charts, balance, lives)) = rayon::join(judged, drawn);
     let mounts = storage::selected(fabric, &diagnosis, selection);
     let (nfs, nvme) = (storage::nfs_ops(fabric, &mounts), storage::nvme_ops(fabric, &mounts));
     let [(nfs_mounts, nfs_calls), (nvme_sessions, nvme_commands)] =
@@ -157,28 +162,27 @@ pub fn summarize(fabric: &Fabric, selection: &Selection, extras: Extras) -> anyh
     let in_use: Vec<_> = mounts.into_iter().filter(|study| !study.facts.is_probe()).collect();
     let (storage, by_operation, storage_peers) = peers::compare(fabric, &in_use);
     let limit = storage::headline(fabric, &in_use);
-    let (points, mut episodes) = (points::rows(fabric), episodes::rows(fabric, &diagnosis));
+    let mut episodes = episodes::rows(fabric, &diagnosis);
     let (queues, nics) = (devices::queues(fabric, &diagnosis), devices::nics(fabric, &diagnosis));
-    let lives = lives::lives(fabric, &diagnosis, &flows, extras.lives);
-    let impact = aggregate::impact(fabric, diagnosis.incidents().map(|(finding, summed)| (finding.id, summed)), &flows)?;
-    let capture = capture(fabric, &diagnosis, &points, extras.checks);
+    let incidents = diagnosis.incidents().map(|(finding, summed)| (finding.id, summed));
+    let impact = aggregate::impact(fabric, incidents, |number| listed.find(number).is_some())?;
     let mut findings = diagnosis.findings;
     let mut warnings = warnings(fabric, &capture);
     if !selection.is_all() || !fabric.sources.selections.iter().any(Selection::is_all) {
-        narrow(&mut findings, &flows);
+        narrow(&mut findings, &listed);
         episodes.retain(|episode| findings.binary_search_by_key(&episode.finding, |finding| finding.id).is_ok());
-        warnings.extend(flows.is_empty().then(|| "no flow matches --host and --qp".into()));
+        warnings.extend(listed.0.is_empty().then(|| "no flow matches --host and --qp".into()));
     }
-    Ok(Report {
+    let report = Report {
         schema: SCHEMA,
-        verdict: verdict(fabric, &capture, &findings, flows.len(), limit),
+        verdict: verdict(fabric, &capture, &findings, listed.0.len(), limit),
         brief: words::brief(&findings, &capture, &impact),
         warnings,
         capture,
         findings,
         impact,
         points,
-        flows,
+        flows: Vec::new(),
         pauses: pauses::rows(fabric, &diagnosis.sums.pauses),
         nfs,
         nfs_mounts,
@@ -199,5 +203,8 @@ pub fn summarize(fabric: &Fabric, selection: &Selection, extras: Extras) -> anyh
         nvme_commands,
         episodes,
         pause_intervals: pauses::intervals(fabric),
-    })
+    };
+    let (roles, hops) = (diagnosis.roles, diagnosis.sums.hops);
+    drop(diagnosis.mounts);
+    Ok(Report { flows: flows::rows(whole, &listed, &roles, &hops), ..report })
 }

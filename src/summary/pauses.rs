@@ -47,7 +47,7 @@ pub(super) fn intervals(fabric: &Fabric) -> Vec<PauseIntervalRow> {
                 source_mac: source_mac.clone(),
                 priority: pause.priority,
                 span: *span,
-                file: files.get(span.frame.file.0 as usize).cloned().unwrap_or_default(),
+                file: files.get(span.frame.id.file().0 as usize).cloned().unwrap_or_default(),
             }));
         }
     }

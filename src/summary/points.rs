@@ -13,7 +13,8 @@ pub(super) fn flows_at<'a>(fabric: &'a Fabric, point: &'a Point) -> impl Iterato
 /// For each point, the most directions with RDMA on one of its links.
 pub(super) fn directions(fabric: &Fabric) -> IdVec<PointId, u8> {
     // A mirror that rewrites MACs hides that two directions are one link; paired flows show it.
-    let is_answered = |flow: &FlowFacts| flow.pairing.is_some_and(|pairing| pairing.votes > 0) && flow.largest_acked.is_some();
+    let is_answered =
+        |flow: &FlowFacts| flow.pairing.is_some_and(|pairing| pairing.votes > 0) && flow.sent.largest_acked.is_some();
     let mut directions: IdVec<PointId, u8> =
         fabric.points.iter().map(|point| 2 * u8::from(flows_at(fabric, point).any(is_answered))).collect();
     for direction in fabric.directions() {
@@ -27,7 +28,7 @@ fn row(fabric: &Fabric, point: &Point, directions: u8) -> PointRow {
     let quality = &point.quality;
     let missed: u64 = flows_at(fabric, point).filter_map(|flow| flow.trouble.as_ref()).map(|trouble| trouble.missed.count).sum();
     let missed = missed.max(quality.mirror_lost.count);
-    let knowable = missed > 0 || !point.is_sampled() && flows_at(fabric, point).any(|flow| flow.largest_acked.is_some());
+    let knowable = missed > 0 || !point.is_sampled() && flows_at(fabric, point).any(|flow| flow.sent.largest_acked.is_some());
     PointRow {
         name: point.name.clone(),
         packets: point.packets,

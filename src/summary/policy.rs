@@ -42,7 +42,7 @@ pub fn observed_policy(fabric: &Fabric) -> Policy {
     let flows = || fabric.flows.sightings().map(|seen| &seen.facts).filter(|flow| flow.network == crate::decode::Network::Ip);
     let sorted = |values: &mut dyn Iterator<Item = u8>| values.collect::<BTreeSet<u8>>().into_iter().collect::<Vec<_>>();
     let mut policy = Policy {
-        data_dscp: sorted(&mut flows().filter(|flow| flow.traffic.data_packets > 0).filter_map(|flow| flow.dscp())),
+        data_dscp: sorted(&mut flows().filter(|flow| flow.sent.traffic.data_packets > 0).filter_map(|flow| flow.dscp())),
         cnp_dscp: sorted(&mut flows().filter_map(|flow| flow.ecn.as_ref()).filter(|ecn| ecn.cnps.any()).map(|ecn| ecn.cnp_dscp)),
         lossless_priorities: sorted(
             &mut fabric

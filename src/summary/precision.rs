@@ -25,7 +25,7 @@ pub(super) fn row(fabric: &Fabric, point: &Point) -> PrecisionRow {
         spells_dropped: point.scan.dropped,
         mark_runs_dropped: dropped(|lane| &lane.ce),
         silences_dropped: dropped(|lane| &lane.silences),
-        flows_with_bursts_cut: flows().filter(|facts| facts.bursts_cut).count() as u64,
+        flows_with_bursts_cut: flows().filter(|facts| facts.sent.bursts_cut).count() as u64,
         nfs_call_thinning: point.mounts.iter().map(|mount| mount.thinning).max(),
         clock_steps: point.steps.len() as u64,
         unrecorded_ns: point.holes.total(),

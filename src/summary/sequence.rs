@@ -22,8 +22,10 @@ fn best_sighting<'a>(fabric: &Fabric, flow: &'a Flow) -> &'a Sighting {
 
 /// READ responses count in the PSNs of the opposite direction, so a flow that is mostly those is drawn by them.
 fn is_mostly_responses(fabric: &Fabric, flow: &Flow, seen: &Sighting) -> bool {
-    let (own, reads) =
-        (seen.facts.messages, fabric.flows.reverse_of(flow).map_or(0, |reverse| reverse.most(|facts| facts.messages.read)));
+    let (own, reads) = (
+        seen.facts.sent.messages,
+        fabric.flows.reverse_of(flow).map_or(0, |reverse| reverse.most(|facts| facts.sent.messages.read)),
+    );
     let requests = own.send + own.write + own.read + own.atomic;
     requests == 0 || reads > requests
 }
@@ -109,7 +111,7 @@ pub(super) fn sequence(fabric: &Fabric, flow: &Flow, cells: &[Window]) -> Sequen
     let trace = unwrapped(&psns);
     let answers = fabric.flows.reverse_of(flow).map(|reverse| reverse.at(seen.point).unwrap_or_else(|| reverse.fullest()));
     // Marks are set on the way, so the last point has them all.
-    let most_marked = flow.tracked().max_by_key(|seen| seen.facts.traffic.ce).unwrap_or(seen);
+    let most_marked = flow.tracked().max_by_key(|seen| seen.facts.sent.traffic.ce).unwrap_or(seen);
     let dots = |times: Vec<Nanos>| dots(times, &trace, cells);
     Sequence {
         point: fabric.points[seen.point].name.clone(),

@@ -29,7 +29,7 @@ fn call_row(fabric: &Fabric, study: &MountStudy<'_>, call: &CallFacts) -> CallRo
         latency_ns: call.window().map(crate::base::time::Window::len),
         time_split: study.splitter.split(call).map(|time| time.split),
         call: fabric.evidence(call.call, "call"),
-        reply_frame: call.reply.map(|reply| reply.number),
+        reply_frame: call.reply.map(|reply| reply.id.number()),
     }
 }
 

@@ -108,7 +108,8 @@ fn carried(name: String, direction: Direction<'_>, cells: &[Window], closeups: &
 /// Round trips are kept in bins alone, and wide ones would draw a flat line through an incident.
 fn round_trip(fabric: &Fabric, name: &str, cells: &[Window], flows: &[&Flow]) -> Option<Curve> {
     let (mut sums, whole) = (vec![[0.0; 2]; cells.len()], hull(cells));
-    let histories = thinned(flows).0.filter_map(|flow| flow.nearest(|facts| &facts.ack_rtt)).map(|seen| fabric.history(seen));
+    let histories =
+        thinned(flows).0.filter_map(|flow| flow.nearest(|facts| &facts.sent.ack_rtt)).map(|seen| fabric.history(seen));
     for history in histories.filter(|history| whole == fabric.window || history.bins_resolve(whole)) {
         spread(&mut sums, cells, history.bins, |load| [load.rtt_sum as f64, load.rtt_samples.into()]);
     }
@@ -123,7 +124,7 @@ fn signals(fabric: &Fabric, cells: &[Window]) -> Vec<Curve> {
         point.lanes.iter().for_each(|lane| add(&lane.bins));
     } else {
         // A packet is seen at every hop, and counts once.
-        let count = |seen: &&Sighting| seen.facts.traffic.ce + seen.facts.answers.cnps;
+        let count = |seen: &&Sighting| seen.facts.sent.traffic.ce + seen.facts.answers.cnps;
         let fullest = fabric.flows.iter().filter_map(|flow| flow.sightings.iter().max_by_key(count));
         fullest.filter(|seen| count(seen) > 0).for_each(|seen| add(&seen.facts.bins));
     }
@@ -207,7 +208,7 @@ fn incident(fabric: &Fabric, summed: &Summed) -> Timeline {
 pub(super) fn of_flow(fabric: &Fabric, flow: &Flow, role: Role, whole: Window, closeups: &[Window]) -> Timeline {
     let cells = cells(&[&[whole], closeups].concat());
     // What a flow of READs moves comes back in the other direction.
-    let only_reads = flow.most(|facts| facts.traffic.payload_bytes) == 0 && flow.most(|facts| facts.messages.read) > 0;
+    let only_reads = flow.most(|facts| facts.sent.traffic.payload_bytes) == 0 && flow.most(|facts| facts.sent.messages.read) > 0;
     let responses = fabric.flows.reverse_of(flow).filter(|_| only_reads);
     let history = fabric.history(delivery(responses.unwrap_or(flow)));
     let goodput = rate(

@@ -66,7 +66,7 @@ pub(super) fn episodes(rows: &[EpisodeRow]) -> PolarsResult<DataFrame> {
 pub(super) fn pause_intervals(rows: &[PauseIntervalRow]) -> PolarsResult<DataFrame> {
     table!(rows, |p|
         point: &p.point, source_mac: &p.source_mac, priority: p.priority, start_ns: p.span.window.start, end_ns: p.span.window.end,
-        pauses: p.span.count, paused_ns: p.span.covered, longest_ns: p.span.longest, file: &p.file, frame: p.span.frame.number,
+        pauses: p.span.count, paused_ns: p.span.covered, longest_ns: p.span.longest, file: &p.file, frame: p.span.frame.id.number(),
     )
 }
 

@@ -2,7 +2,7 @@
 
 use super::copies::Recent;
 use super::link::UNPACED_GAP;
-use super::pairing::Candidates;
+use super::pairing::{Block, Candidates};
 use super::psn::{Novelty, Position, PsnSpace};
 use super::reads::Reads;
 use super::sending::{BurstRoom, Sending};
@@ -12,10 +12,11 @@ use crate::base::prefetch;
 use crate::base::series::Cursor;
 use crate::base::time::{Nanos, Window};
 use crate::decode::Network;
-use crate::observations::{FlowFacts, Traffic, Unacked, count_class};
+use crate::observations::{FlowFacts, Probes, Sent, Traffic, Unacked, count_class};
 use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Layout, Operation};
 use std::collections::VecDeque;
+use std::num::NonZeroU16;
 
 /// An answer that takes longer than this is not merely in flight.
 const OVERDUE: Nanos = Nanos::millis(1);
@@ -60,71 +61,75 @@ pub(super) struct Edge {
     pub weight: u64,
 }
 
-/// The first three cache lines are what every packet touches. `facts` gets their counts when the capture ends.
+/// The counts of `Traffic` that every packet adds to.
+#[derive(Default)]
+pub(super) struct Counted {
+    pub packets: u64,
+    pub data_packets: u64,
+    pub payload_bytes: u64,
+    pub not_ect: u64,
+}
+
+/// Three cache lines, of which most packets touch two. `facts` gets its counts when the capture ends.
 #[repr(C, align(64))]
 #[derive(Default)]
 pub(super) struct Direction {
-    pub key: FlowKey,
     pub lane: u32,
     pub peer: Option<u32>,
     pub cursor: Cursor,
+    pub largest: u16,
+    pub path_mtu: Option<NonZeroU16>,
+    /// The block of PSNs under which it is indexed for pairing.
+    pub block: Option<Block>,
     pub dscp: u8,
     pub ttl: u8,
     pub mid_message: bool,
     /// It carries storage calls, so its READs and WRITEs may be their data.
     pub is_storage: bool,
-    pub largest: u16,
     pub seen: bool,
-
+    pub traffic: Counted,
     pub last_data: Nanos,
-    pub traffic: Traffic,
-    /// The block of PSNs under which it is indexed for pairing.
-    pub block: Option<u32>,
-    /// Responses that fitted its pairing.
-    pub votes: u64,
-
     pub requests: PsnSpace,
-    pub rare: Option<Box<Rare>>,
 
+    pub rare: Option<Box<Rare>>,
     sending: Option<Box<Sending>>,
     pub recent: Option<Box<Recent>>,
     pub facts: Box<FlowFacts>,
-    pub shortest_round_trip: Option<Nanos>,
-    pub path_mtu: Option<u16>,
+    /// It joins `facts` at the end, and is a step nearer until then.
+    pub sent: Sent,
+    pub shortest_round_trip: Nanos,
     /// The message sequence number of its last ACK, which wraps as a PSN does.
     pub msn: Option<Psn>,
 }
 
 impl Direction {
     pub fn new(key: FlowKey) -> Self {
-        let mut direction = Self::default();
-        (direction.key, direction.facts.key) = (key, key);
+        let mut direction = Self { shortest_round_trip: Nanos::LATEST, ..Self::default() };
+        direction.facts.key = key;
         direction
     }
 
     #[inline]
     pub fn prefetch(&self) {
-        prefetch(&self.key);
+        prefetch(&self.lane);
         prefetch(&self.last_data);
-        prefetch(&self.requests);
         prefetch(&self.facts);
     }
 
     #[inline]
     pub fn prefetch_sending(&self) {
-        if let Some(sending) = &self.sending {
+        if let Some((sending, sent)) = self.sending.as_ref().zip(self.sent.0.as_ref()) {
             prefetch(&**sending);
-            prefetch(&sending.later_messages);
             prefetch(&sending.last_ask);
-            prefetch(&self.facts.bursts);
-            prefetch(&self.facts.bursts_cut);
+            prefetch(&sent.bursts);
+            prefetch(&sent.bursts_cut);
         }
     }
 
     #[inline]
-    pub fn prefetch_answers(&self) {
-        self.recent.as_deref().into_iter().for_each(prefetch);
-        prefetch(&self.facts.last);
+    pub fn prefetch_facts(&self) {
+        prefetch(&self.facts.key);
+        prefetch(&self.facts.pairing);
         prefetch(&self.facts.answers);
         prefetch(&self.facts.icrc_checked);
     }
@@ -138,7 +143,7 @@ impl Direction {
     }
 
     pub fn has_reads(&self) -> bool {
-        self.facts.messages.read > 0
+        self.sent.messages.read > 0
     }
 
     pub fn sending(&mut self) -> &mut Sending {
@@ -151,8 +156,10 @@ impl Direction {
 
     /// Packets since the last change of class belong to the class that ends here.
     pub fn close_class(&mut self) {
-        let counted: u64 = self.facts.classes.iter().map(|(_, packets)| packets).sum();
-        count_class(&mut self.facts.classes, self.dscp, self.traffic.packets - counted);
+        let counted: u64 = self.sent.classes.iter().map(|(_, packets)| packets).sum();
+        if self.traffic.packets > counted {
+            count_class(&mut self.sent.to_mut().classes, self.dscp, self.traffic.packets - counted);
+        }
     }
 
     /// Notes a payload larger than any before.
@@ -170,13 +177,13 @@ impl Direction {
     pub fn message_edge(&mut self, edge: &Edge, novelty: Novelty, burst_room: &mut BurstRoom) {
         let (layout, payload, now) = (edge.layout, edge.payload_len, edge.frame.time);
         if !layout.last && payload.is_power_of_two() && (256..=4096).contains(&payload) {
-            self.path_mtu = Some(payload);
+            self.path_mtu = NonZeroU16::new(payload);
         }
         if self.peer.is_none() && (edge.ack_request || layout.operation == Operation::ReadRequest) {
-            self.facts.asked.offer(edge.psn, now);
+            self.sent.to_mut().asked.offer(edge.psn, now);
         }
         let sending = self.sending.get_or_insert_default();
-        sending.count(layout, edge.weight, &mut self.facts.messages);
+        sending.count(layout, edge.weight, &mut self.sent.to_mut().messages);
         if edge.ack_request {
             sending.last_ask = edge.frame;
         }
@@ -187,7 +194,7 @@ impl Direction {
             sending.message_start = Some(now);
         }
         let Some(start) = sending.message_start.take_if(|_| layout.last) else { return };
-        sending.note_burst(Window::new(start, now), &mut self.facts, burst_room);
+        sending.note_burst(Window::new(start, now), self.sent.to_mut(), burst_room);
         if layout.service.is_reliable() && matches!(layout.operation, Operation::Send | Operation::Write | Operation::Atomic) {
             sending.await_ack(self.requests.next() - 1, start, self.peer.is_some());
         }
@@ -206,8 +213,8 @@ impl Direction {
                 completed(now - start);
             }
             while let Some(&(_, payload)) = sending.size_records.first().filter(|(at, _)| self.requests.is_acknowledged(*at)) {
-                self.facts.largest_acked = Some(payload);
-                sending.size_records = sending.size_records[1..].to_vec();
+                self.sent.to_mut().largest_acked = Some(payload);
+                sending.size_records.remove(0);
             }
             if sending.marked.take_if(|marked| *marked <= position).is_some() {
                 self.facts.ecn_mut().ce_delivered = true;
@@ -239,12 +246,18 @@ impl Direction {
         self.block = None;
     }
 
+    fn finish_sending(&mut self) {
+        if let Some((sending, sent)) = self.sending.take().zip(self.sent.0.as_mut()) {
+            sending.finish(sent);
+        }
+    }
+
     /// Frees what only traffic in flight needs. The direction keeps its place in the sequence, and can go on.
     pub fn retire_if_idle(&mut self, retire_before: Nanos, forget_before: Nanos) {
         let last = self.last_data.max(self.facts.last);
         let awaits_answer = self.requests.outstanding().0 > 0 && (self.peer.is_some() || self.facts.trouble.is_some());
         if last < retire_before && !awaits_answer && !self.mid_message {
-            self.sending.take().into_iter().for_each(|sending| sending.finish(&mut self.facts));
+            self.finish_sending();
             self.recent = None;
             if last < forget_before {
                 self.requests.forget_packets();
@@ -256,7 +269,7 @@ impl Direction {
     fn note_unacked(&mut self, end: Nanos) {
         let (packets, refusal) = self.requests.outstanding();
         let ask =
-            self.sending.as_ref().map(|sending| sending.last_ask).filter(|ask| ask.number > 0 && ask.time == self.last_data);
+            self.sending.as_ref().map(|sending| sending.last_ask).filter(|ask| ask.id.number() > 0 && ask.time == self.last_data);
         let is_overdue = packets > 0 && self.peer.is_some() && end - self.last_data >= OVERDUE;
         if let Some(frame) = refusal.or(ask).filter(|_| is_overdue) {
             let messages = self.sending.as_ref().map_or(0, |sending| sending.awaited_messages());
@@ -269,16 +282,22 @@ impl Direction {
         self.note_unacked(end);
         self.close_class();
         self.reset();
+        self.finish_sending();
         let mut facts = self.facts;
-        self.sending.into_iter().for_each(|sending| sending.finish(&mut facts));
-        facts.traffic = Traffic { not_ect: if facts.network == Network::Ip { self.traffic.not_ect } else { 0 }, ..self.traffic };
-        (facts.last, facts.last_data, facts.ends_mid_message) =
-            (facts.last.max(self.last_data), self.last_data, self.mid_message);
-        (facts.path_mtu, facts.largest_payload) = (self.path_mtu, self.largest);
-        facts.bursts.shrink_to_fit();
-        if let Some(pairing) = &mut facts.pairing {
-            pairing.votes = self.votes;
-            (facts.asked, facts.answered) = Default::default();
+        (facts.last, facts.path_mtu) = (facts.last.max(self.last_data), self.path_mtu.map(NonZeroU16::get));
+        if facts.pairing.is_some() {
+            facts.answered = Probes::default();
+        }
+        if let Some(mut sent) = self.sent.0.filter(|_| self.traffic.packets > 0) {
+            let Counted { packets, data_packets, payload_bytes, not_ect } = self.traffic;
+            let not_ect = if facts.network == Network::Ip { not_ect } else { 0 };
+            sent.traffic = Traffic { packets, data_packets, payload_bytes, not_ect, ..sent.traffic };
+            (sent.last_data, sent.ends_mid_message, sent.largest_payload) = (self.last_data, self.mid_message, self.largest);
+            sent.bursts.shrink_to_fit();
+            if facts.pairing.is_some() {
+                sent.asked = Probes::default();
+            }
+            facts.sent = Sent(Some(sent));
         }
         facts
     }

@@ -37,7 +37,7 @@ impl Latencies {
         self.0.sort_unstable();
         for same in self.0.chunk_by(|a, b| a >> VALUE_BITS == b >> VALUE_BITS) {
             let (owner, values) = (same[0] >> VALUE_BITS, same.iter().map(|word| word & VALUE_MASK));
-            let facts = &mut directions[(owner >> 1) as usize].facts;
+            let facts = directions[(owner >> 1) as usize].sent.to_mut();
             if owner & 1 == Latency::RoundTrip as u64 { &mut facts.ack_rtt } else { &mut facts.completion }.add_sorted(values);
         }
         self.0.clear();

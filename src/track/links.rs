@@ -38,8 +38,8 @@ impl FedLink {
             return;
         }
         // The newest shards have no outbox yet.
-let feeds = self.feeds.iter_mut().take_while(|feed| feed.shard < outboxes.len());
-let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.taken.0..].iter(), feed)).collect();
+        let feeds = self.feeds.iter_mut().take_while(|feed| feed.shard < outboxes.len());
+        let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.taken.0..].iter(), feed)).collect();
         for feed in &self.order {
             let (frames, feed) = &mut queues[usize::from(*feed)];
             if let Some(Some(steady)) = frames.next() {

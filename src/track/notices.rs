@@ -1,6 +1,6 @@
 //! What a shard tells its link: one notice for each frame.
 
-use crate::base::frame::{FileId, FrameRef};
+use crate::base::frame::FrameRef;
 use crate::base::time::Nanos;
 use crate::observations::{LaneKey, PacketKind};
 use rocescope_parsers::ids::{Mac, Psn};
@@ -55,9 +55,7 @@ impl Progress {
 /// A plain WRITE in its turn, in half a cache line. The link's code for it needs few decisions.
 #[derive(Clone, Copy)]
 pub(super) struct Steady {
-    pub time: Nanos,
-    pub file: FileId,
-    pub number: u32,
+    pub frame: FrameRef,
     pub flow: u32,
     pub psn: Psn,
     pub lane: u16,
@@ -68,11 +66,6 @@ pub(super) struct Steady {
 }
 
 impl Steady {
-    #[inline(always)]
-    pub fn frame(&self) -> FrameRef {
-        FrameRef { time: self.time, file: self.file, number: self.number.into() }
-    }
-
     #[inline(always)]
     pub fn passing(&self) -> Passing {
         Passing {

@@ -1,13 +1,14 @@
 //! Finds the request direction that a response answers, since no packet names its sender's QP.
 
 use super::direction::Direction;
-use crate::base::addr::Addr;
+use crate::base::addr::{Addr, FlowKey};
 use rocescope_parsers::ids::{Psn, Qpn};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::num::NonZeroU16;
 
 /// Unpaired directions are indexed by blocks of 2^10 PSNs, and stay in the last few that they used.
-pub(super) const BLOCK_BITS: u32 = 10;
+const BLOCK_BITS: u32 = 10;
 const BLOCKS_KEPT: i32 = 8;
 /// More candidates than this in one block are not told apart.
 const MAX_CANDIDATES: usize = 256;
@@ -24,12 +25,25 @@ pub(super) struct Response {
     pub is_read: bool,
 }
 
-type Block = (Addr, Addr, u32);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Block(NonZeroU16);
+
+impl Block {
+    #[inline]
+    pub fn of(psn: Psn) -> Self {
+        Self(NonZeroU16::MIN.saturating_add((psn.get() >> BLOCK_BITS) as u16))
+    }
+}
+
+/// A hash stands for two hosts and a block of PSNs, in a quarter of the memory.
+fn place(src: Addr, dst: Addr, psn: Psn) -> u64 {
+    FlowKey { src, dst, dst_qpn: Qpn(psn.get() >> BLOCK_BITS) }.stable_hash()
+}
 pub(super) type Candidates = SmallVec<[u32; 2]>;
 
 #[derive(Default)]
 pub(super) struct Pairer {
-    unpaired: FxHashMap<Block, Candidates>,
+    unpaired: FxHashMap<u64, Candidates>,
 }
 
 /// Soft-RoCE derives the source port from the sender's own QPN.
@@ -49,14 +63,14 @@ fn ports_agree(requester: &Direction, responder: &Direction) -> bool {
 impl Pairer {
     /// Notes that an unpaired direction has reached the block of `psn`.
     pub fn enter(&mut self, id: u32, src: Addr, dst: Addr, psn: Psn) {
-        let list = self.unpaired.entry((src, dst, psn.get() >> BLOCK_BITS)).or_default();
+        let list = self.unpaired.entry(place(src, dst, psn)).or_default();
         if list.len() <= MAX_CANDIDATES && !list.contains(&id) {
             list.push(id);
         }
-        self.leave(id, (src, dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS)).get() >> BLOCK_BITS));
+        self.leave(id, place(src, dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
     }
 
-    fn leave(&mut self, id: u32, block: Block) {
+    fn leave(&mut self, id: u32, block: u64) {
         if let Some(list) = self.unpaired.get_mut(&block) {
             list.retain(|other| *other != id);
             if list.is_empty() {
@@ -77,7 +91,7 @@ impl Pairer {
         let mut near = Candidates::new();
         let mut crowded = false;
         for psn in [psn, psn.plus(-(MAX_LEAD as i32))] {
-            let Some(list) = self.unpaired.get_mut(&(key.dst, key.src, psn.get() >> BLOCK_BITS)) else { continue };
+            let Some(list) = self.unpaired.get_mut(&place(key.dst, key.src, psn)) else { continue };
             crowded |= list.len() > MAX_CANDIDATES;
             if !crowded {
                 list.retain(|id| directions[*id as usize].peer.is_none());

@@ -13,7 +13,7 @@ use super::direction::{Direction, Edge, Passes};
 use super::lane_keys::LaneKeys;
 use super::latencies::Latencies;
 use super::notices::{Event, Lapse, Passing};
-use super::pairing::{BLOCK_BITS, Pairer};
+use super::pairing::{Block, Pairer};
 use super::psn::{Context, Novelty, Transmission};
 use super::reads::packets_of;
 use super::sending::BurstRoom;
@@ -28,13 +28,14 @@ use crate::base::series::Series;
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
-use crate::observations::{FlowFacts, PacketKind, Pairing, Sample, Station};
+use crate::observations::{FlowFacts, PacketKind, Pairing, Probes, Sample, Station};
 use hashbrown::HashTable;
 pub(super) use memory::Usage;
 
 use rocescope_parsers::opcode::{Layout, Operation, Service};
 use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
+use std::num::NonZeroU16;
 
 /// NICs pace CNPs at 4 to 64 us. A mark later than this after a CNP should get the next at once.
 const CNP_PACING: Nanos = Nanos::micros(100);
@@ -145,12 +146,12 @@ impl QueuePairs {
         self.unpair(ids[1]);
         let is_storage = ids.iter().any(|id| self.directions[*id as usize].is_storage);
         for [id, peer] in [ids, [ids[1], ids[0]]] {
-            let src_qpn = self.directions[peer as usize].key.dst_qpn;
+            let src_qpn = self.directions[peer as usize].facts.key.dst_qpn;
             let direction = &mut self.directions[id as usize];
             (direction.peer, direction.is_storage, direction.facts.pairing) =
                 (Some(peer), is_storage, Some(Pairing { src_qpn, votes }));
-            direction.votes = votes;
-            (direction.facts.asked, direction.facts.answered) = Default::default();
+            direction.facts.answered = Probes::default();
+            direction.sent.0.iter_mut().for_each(|sent| sent.asked = Probes::default());
         }
     }
 
@@ -170,7 +171,7 @@ impl QueuePairs {
         for id in [a, b] {
             let direction = &mut self.directions[id as usize];
             direction.reset();
-            direction.path_mtu = connection.path_mtu;
+            direction.path_mtu = connection.path_mtu.and_then(NonZeroU16::new);
         }
         if a != b {
             self.pair([a, b], u64::MAX);
@@ -347,7 +348,7 @@ impl QueuePairs {
         let (weight, payload) = (u64::from(passing.weight), rdma.payload_len);
         let is_data = matches!(layout.operation, Operation::Send | Operation::Write | Operation::ReadResponse);
         if direction.traffic.packets == 0 {
-            direction.facts.first_data = arrival.frame;
+            direction.sent.to_mut().first_data = arrival.frame;
         }
         direction.traffic.packets += weight;
         direction.traffic.data_packets += weight * u64::from(is_data);
@@ -380,7 +381,7 @@ impl QueuePairs {
     #[inline(never)]
     fn marked(&mut self, id: u32, frame: FrameRef, weight: u64) {
         let direction = &mut self.directions[id as usize];
-        direction.traffic.ce += weight;
+        direction.sent.to_mut().traffic.ce += weight;
         direction.facts.ecn_mut().ce.add_many(weight, frame);
         let position = direction.requests.next() - 1;
         let sending = direction.sending();
@@ -416,10 +417,10 @@ impl QueuePairs {
         if novelty == Novelty::Restart {
             self.restart(id);
         }
-        let (direction, block) = (&mut self.directions[id as usize], Some(packet.psn.get() >> BLOCK_BITS));
+        let (direction, block) = (&mut self.directions[id as usize], Some(Block::of(packet.psn)));
         if direction.peer.is_none() && direction.block != block && service.is_reliable() {
             direction.block = block;
-            self.pairer.enter(id, direction.key.src, direction.key.dst, packet.psn);
+            self.pairer.enter(id, direction.facts.key.src, direction.facts.key.dst, packet.psn);
         }
         novelty
     }
@@ -453,7 +454,7 @@ impl QueuePairs {
     /// Both directions of a queue pair have the same.
     fn path_mtu(&self, id: u32) -> Option<u16> {
         let direction = &self.directions[id as usize];
-        direction.path_mtu.or_else(|| self.directions[direction.peer? as usize].path_mtu)
+        direction.path_mtu.or_else(|| self.directions[direction.peer? as usize].path_mtu).map(NonZeroU16::get)
     }
 
     /// A packet that takes no PSN of its direction.
@@ -490,7 +491,7 @@ impl QueuePairs {
         let flow = |(id, (mut facts, bins)): (u32, (Box<FlowFacts>, _))| {
             let answers = facts.answers;
             facts.bins = bins;
-            (facts.traffic.packets + answers.acks + answers.naks + answers.rnr_naks + answers.cnps > 0).then_some((id, facts))
+            (facts.is_flow() || answers.acks + answers.naks + answers.rnr_naks + answers.cnps > 0).then_some((id, facts))
         };
         (0..).zip(facts.into_iter().zip(bins)).filter_map(flow).collect()
     }

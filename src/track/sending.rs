@@ -3,8 +3,9 @@
 use super::psn::Position;
 use crate::base::frame::FrameRef;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{FlowFacts, Messages};
+use crate::observations::{Messages, SentFacts};
 use rocescope_parsers::opcode::{Layout, Operation};
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 
 /// Messages awaiting their ACK, and the fewer kept while no ACK is in sight.
@@ -33,11 +34,12 @@ pub(super) struct Sending {
     burst: Option<Window>,
     /// The last position and the start of each message that awaits its ACK: the oldest, and the rest.
     oldest_message: Option<(Position, Nanos)>,
-    pub later_messages: VecDeque<(Position, Nanos)>,
+    #[expect(clippy::box_collection, reason = "many flows never have two messages in flight")]
+    later_messages: Option<Box<VecDeque<(Position, Nanos)>>>,
     /// The last packet of a message that asked for an ACK.
     pub last_ask: FrameRef,
     /// Each packet that was larger than all before it, until it is acknowledged.
-    pub size_records: Vec<(Position, u16)>,
+    pub size_records: SmallVec<[(Position, u16); 1]>,
     /// The first marked packet that no ACK has covered yet.
     pub marked: Option<Position>,
     /// A mark that came long enough after the last CNP to expect a prompt one.
@@ -67,7 +69,7 @@ impl Sending {
         self.size_records.push((position, payload));
     }
 
-    pub fn note_burst(&mut self, message: Window, facts: &mut FlowFacts, room: &mut BurstRoom) {
+    pub fn note_burst(&mut self, message: Window, facts: &mut SentFacts, room: &mut BurstRoom) {
         match &mut self.burst {
             _ if facts.bursts_cut => {}
             Some(open) if message.start - open.end <= BURST_GAP.max(open.len().min(message.len() * 4) / 4) => {
@@ -82,34 +84,36 @@ impl Sending {
     }
 
     pub fn await_ack(&mut self, last: Position, start: Nanos, is_paired: bool) {
-        if self.later_messages.len() >= if is_paired { MESSAGES } else { UNPAIRED_MESSAGES } {
-            self.oldest_message = self.later_messages.pop_front();
+        if self.oldest_message.is_none() {
+            self.oldest_message = Some((last, start));
+            return;
         }
-        match self.oldest_message {
-            Some(_) => self.later_messages.push_back((last, start)),
-            None => self.oldest_message = Some((last, start)),
+        let later = self.later_messages.get_or_insert_default();
+        if later.len() >= if is_paired { MESSAGES } else { UNPAIRED_MESSAGES } {
+            self.oldest_message = later.pop_front();
         }
+        later.push_back((last, start));
     }
 
     /// The start of the oldest message, if an ACK of `position` completes it.
     pub fn complete(&mut self, position: Position) -> Option<Nanos> {
         let (_, start) = self.oldest_message.filter(|(last, _)| *last <= position)?;
-        self.oldest_message = self.later_messages.pop_front();
+        self.oldest_message = self.later_messages.as_mut().and_then(|later| later.pop_front());
         Some(start)
     }
 
     pub fn awaited_messages(&self) -> u64 {
-        u64::from(self.oldest_message.is_some()) + self.later_messages.len() as u64
+        u64::from(self.oldest_message.is_some()) + self.later_messages.as_ref().map_or(0, |later| later.len() as u64)
     }
 
     /// Drops what awaits an ACK that will not come.
     pub fn forget_connection(&mut self) {
         self.oldest_message = None;
-        self.later_messages.clear();
+        self.later_messages = None;
         self.size_records.clear();
     }
 
-    pub fn finish(&self, facts: &mut FlowFacts) {
+    pub fn finish(&self, facts: &mut SentFacts) {
         // The capture may have missed either end of a message.
         facts.messages.send += self.begun[0].max(self.ended[0]);
         facts.messages.write += self.begun[1].max(self.ended[1]);

@@ -18,7 +18,7 @@ impl Inspector<'_> {
     }
 
     fn data(&self) -> impl Iterator<Item = &FlowFacts> {
-        self.routable().map(|seen| &*seen.facts).filter(|facts| facts.traffic.data_packets > 0)
+        self.routable().map(|seen| &*seen.facts).filter(|facts| facts.sent.traffic.data_packets > 0)
     }
 
     fn loops(&self) -> impl Iterator<Item = (&Point, &Ecn)> {
@@ -58,7 +58,7 @@ impl Inspector<'_> {
         let seen = self
             .data()
             .filter(|facts| !is_control(facts))
-            .flat_map(|facts| facts.classes.iter().map(|(dscp, _)| (*dscp, facts.first_data)));
+            .flat_map(|facts| facts.sent.classes.iter().map(|(dscp, _)| (*dscp, facts.sent.first_data)));
         self.class("data", &self.fabric.policy().data_dscp, seen, TRAFFIC_TEST)
     }
 
@@ -68,16 +68,21 @@ impl Inspector<'_> {
     }
 
     pub(super) fn ect(&self) -> (String, Outcome) {
-        let outcome = match (self.diagnosis.first(Kind::NotEct), self.data().max_by_key(|facts| facts.traffic.not_ect)) {
+        let outcome = match (self.diagnosis.first(Kind::NotEct), self.data().max_by_key(|facts| facts.sent.traffic.not_ect)) {
             (Some(finding), _) => Outcome::failed_by(finding),
-            (None, Some(facts)) if facts.traffic.not_ect > 0 => {
-                let observed =
-                    format!("{} of a flow's {} are Not-ECT", facts.traffic.not_ect, count(facts.traffic.data_packets, "packet"));
-                Outcome::judged(false, observed, [self.fabric.evidence(facts.first_data, "first packet of that flow")])
+            (None, Some(facts)) if facts.sent.traffic.not_ect > 0 => {
+                let observed = format!(
+                    "{} of a flow's {} are Not-ECT",
+                    facts.sent.traffic.not_ect,
+                    count(facts.sent.traffic.data_packets, "packet")
+                );
+                Outcome::judged(false, observed, [self.fabric.evidence(facts.sent.first_data, "first packet of that flow")])
             }
-            (None, Some(facts)) => {
-                Outcome::judged(true, "all data is ECN-capable", [self.fabric.evidence(facts.first_data, "ECN-capable data")])
-            }
+            (None, Some(facts)) => Outcome::judged(
+                true,
+                "all data is ECN-capable",
+                [self.fabric.evidence(facts.sent.first_data, "ECN-capable data")],
+            ),
             (None, None) => Outcome::unknown("no RoCEv2 data", TRAFFIC_TEST),
         };
         ("data is ECN-capable".into(), outcome)
@@ -141,8 +146,8 @@ impl Inspector<'_> {
 
     /// A frame of a flow that was acknowledged, which is what could have shown a loss.
     pub(super) fn acknowledged(&self) -> Option<Evidence> {
-        let acknowledged = self.fabric.flows.sightings().find(|seen| seen.facts.largest_acked.is_some())?;
-        Some(self.fabric.evidence(acknowledged.facts.first_data, "first packet of an acknowledged flow"))
+        let acknowledged = self.fabric.flows.sightings().find(|seen| seen.facts.sent.largest_acked.is_some())?;
+        Some(self.fabric.evidence(acknowledged.facts.sent.first_data, "first packet of an acknowledged flow"))
     }
 
     pub(super) fn no_loss(&self) -> (String, Outcome) {
@@ -181,7 +186,7 @@ impl Inspector<'_> {
                 Outcome::judged(
                     mtu >= wanted,
                     format!("path MTU {mtu}"),
-                    [self.fabric.evidence(facts.first_data, "flow with the smallest path MTU")],
+                    [self.fabric.evidence(facts.sent.first_data, "flow with the smallest path MTU")],
                 )
             },
         );

@@ -33,7 +33,7 @@ impl Inspector<'_> {
         let (mut losses, mut packets) = (0, 0);
         for flow in self.fabric.flows.with_data() {
             losses += flow.trouble().map_or(0, |(_, trouble)| trouble.losses.count);
-            packets += flow.most(|facts| facts.traffic.packets);
+            packets += flow.most(|facts| facts.sent.traffic.packets);
         }
         let share = losses as f64 / packets.max(1) as f64;
         match (self.diagnosis.first(crate::model::Kind::FabricLoss), self.acknowledged()) {
@@ -45,9 +45,9 @@ impl Inspector<'_> {
 
     /// Judges the slowest flow, so that many fast ones cannot hide it.
     fn round_trip(&self, share: f64, limit: Nanos) -> Outcome {
-        let views = self.fabric.flows.iter().filter_map(|flow| flow.nearest(|facts| &facts.ack_rtt));
+        let views = self.fabric.flows.iter().filter_map(|flow| flow.nearest(|facts| &facts.sent.ack_rtt));
         let Some((time, point, facts)) = views
-            .filter_map(|seen| Some((seen.facts.ack_rtt.time_at(share)?, &self.fabric.points[seen.point], &seen.facts)))
+            .filter_map(|seen| Some((seen.facts.sent.ack_rtt.time_at(share)?, &self.fabric.points[seen.point], &seen.facts)))
             .max_by_key(|(time, ..)| *time)
         else {
             return Outcome::unknown("no round trip was seen", TRAFFIC_TEST);
@@ -60,7 +60,11 @@ impl Inspector<'_> {
         }
         let observed =
             format!("{time} from {} to {}", self.fabric.names.host(facts.key.src), self.fabric.names.host(facts.key.dst));
-        Outcome::judged(time <= limit, observed, [self.fabric.evidence(facts.first_data, "first packet of the slowest flow")])
+        Outcome::judged(
+            time <= limit,
+            observed,
+            [self.fabric.evidence(facts.sent.first_data, "first packet of the slowest flow")],
+        )
     }
 
     fn io_size(&self, least: u64) -> Outcome {

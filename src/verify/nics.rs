@@ -76,7 +76,7 @@ impl Inspector<'_> {
         let mut received: BTreeMap<_, (u64, Vec<_>)> = BTreeMap::new();
         for flow in self.fabric.flows.with_data() {
             let (bytes, lives) = received.entry(flow.key.dst).or_default();
-            *bytes += flow.most(|facts| facts.traffic.payload_bytes);
+            *bytes += flow.most(|facts| facts.sent.traffic.payload_bytes);
             lives.push(flow.life);
         }
         let busiest = received.into_iter().filter(|(_, (bytes, _))| *bytes > 0).max_by_key(|(_, (bytes, _))| *bytes);

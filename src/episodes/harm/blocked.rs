@@ -76,7 +76,7 @@ impl Blocks {
     fn add_stay(&mut self, fabric: &Fabric, queue: QueueId, stay: &Stay, by: Blocker) {
         let flow = &fabric.flows[stay.flow];
         let is_read_request =
-            stay.kind == PacketKind::Request && stay.wire <= REQUEST_BYTES && flow.fullest().facts.messages.read > 0;
+            stay.kind == PacketKind::Request && stay.wire <= REQUEST_BYTES && flow.fullest().facts.sent.messages.read > 0;
         let (hurt, how) = match stay.kind {
             PacketKind::Answer => (flow.reverse, Blocked::Acks),
             _ if is_read_request => (flow.reverse, Blocked::ReadRequests),
@@ -103,7 +103,7 @@ impl Blocks {
             for window in paused {
                 let block = |how| Block { window, how, queue: queue.id, by };
                 flow.has_data.then(|| self.add(flow.id, block(Blocked::AtItsSender)));
-                let how = if flow.fullest().facts.messages.read > 0 { Blocked::AtItsReader } else { Blocked::Acks };
+                let how = if flow.fullest().facts.sent.messages.read > 0 { Blocked::AtItsReader } else { Blocked::Acks };
                 flow.reverse.into_iter().for_each(|reverse| self.add(reverse, block(how)));
             }
         }

@@ -125,7 +125,8 @@ impl<'a> Case<'a> {
     fn harms(&self) -> Harms {
         let (incident, suspects) = (self.incident, self.suspects());
         if hides_culprits(incident) {
-            let present = suspects.into_iter().filter(|flow| flow.lives_in(&incident.reach()));
+            let reach = incident.reach();
+            let present = suspects.into_iter().filter(|flow| flow.lives_in(&reach));
             return Harms { unknown: present.map(|flow| flow.id).collect(), ..Harms::default() };
         }
         let by_flow = suspects.into_par_iter().with_min_len(64).map(|flow| self.harms_of_flow(flow));

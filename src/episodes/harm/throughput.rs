@@ -73,7 +73,7 @@ impl<'a> Inquiry<'a> {
             let unfinished = flow
                 .sightings
                 .iter()
-                .any(|seen| seen.facts.ends_mid_message || seen.trouble().is_some_and(|t| t.stuck.is_some()));
+                .any(|seen| seen.facts.sent.ends_mid_message || seen.trouble().is_some_and(|t| t.stuck.is_some()));
             let usual_idle = self.longest_idle(flow, Window::new(flow.life.end - BASELINE, flow.life.end)) + Nanos::micros(20);
             window.start - flow.life.end <= if unfinished { EPISODE_GAP } else { usual_idle }
         };
@@ -92,9 +92,9 @@ impl<'a> Inquiry<'a> {
         let overlap = window.cut_to(life);
         let Some(tie) = (overlap.len() * 10 >= window.len()).then(|| self.tie(flow)).flatten() else { return Outcome::Untouched };
         // Throughput counts where it is delivered, unless that point saw only a part of the flow.
-        let most = flow.fullest().facts.traffic.payload_bytes;
+        let most = flow.fullest().facts.sent.traffic.payload_bytes;
         let sighting =
-            flow.sightings.iter().rfind(|seen| seen.facts.traffic.payload_bytes * 4 >= most * 3).unwrap_or(flow.fullest());
+            flow.sightings.iter().rfind(|seen| seen.facts.sent.traffic.payload_bytes * 4 >= most * 3).unwrap_or(flow.fullest());
         let (history, is_held_up) = (self.fabric.history(sighting), matches!(tie.harm, Harm::Paused | Harm::Loss));
         let recorded = self.fabric.points[sighting.point].holes.gaps_in(overlap);
         let during: Intervals = recorded.flat_map(|part| history.known(part)).collect();

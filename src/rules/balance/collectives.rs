@@ -26,14 +26,14 @@ pub(super) struct Rank<'a> {
 
 fn message_size(fabric: &Fabric, flow: &Flow) -> f64 {
     let facts = &flow.fullest().facts;
-    let reads = fabric.flows.reverse_of(flow).map_or(0, |reverse| reverse.fullest().facts.messages.read);
-    facts.traffic.payload_bytes as f64 / (facts.messages.send + facts.messages.write + reads).max(1) as f64
+    let reads = fabric.flows.reverse_of(flow).map_or(0, |reverse| reverse.fullest().facts.sent.messages.read);
+    facts.sent.traffic.payload_bytes as f64 / (facts.sent.messages.send + facts.sent.messages.write + reads).max(1) as f64
 }
 
 /// The flows all have both ends among the hosts of one collective.
 fn ranks<'a>(flows: &[&'a Flow]) -> Vec<Rank<'a>> {
     let ends = |flow: &'a Flow| [flow.tracked().next(), flow.tracked().next_back()].map(|end| end.unwrap_or(flow.fullest()));
-    let cut_at = |seen: &Sighting| seen.facts.bursts.last().filter(|_| seen.facts.bursts_cut).map(|last| last.start);
+    let cut_at = |seen: &Sighting| seen.facts.sent.bursts.last().filter(|_| seen.facts.sent.bursts_cut).map(|last| last.start);
     let known_until = flows.iter().flat_map(|flow| ends(flow)).filter_map(cut_at).min().unwrap_or(Nanos::LATEST);
     let mut hosts: BTreeMap<Addr, [Vec<&Flow>; 2]> = BTreeMap::new();
     for flow in flows {
@@ -41,7 +41,7 @@ fn ranks<'a>(flows: &[&'a Flow]) -> Vec<Rank<'a>> {
         hosts.entry(flow.key.dst).or_default()[1].push(flow);
     }
     let steps = |flows: &[&'a Flow], end: usize| {
-        let bursts = flows.iter().flat_map(|flow| &ends(flow)[end].facts.bursts).copied();
+        let bursts = flows.iter().flat_map(|flow| &ends(flow)[end].facts.sent.bursts).copied();
         Intervals::joined(bursts.filter(|burst: &Window| burst.end <= known_until), STEP_GAP)
     };
     let rank = |(host, [sends, receives]): (Addr, [Vec<&'a Flow>; 2])| Rank {
@@ -69,7 +69,7 @@ fn cycles<'a>(flows: &[(f64, &'a Flow)]) -> Vec<Vec<&'a Flow>> {
 }
 
 pub(super) fn find(fabric: &Fabric) -> Vec<Vec<Rank<'_>>> {
-    let repeating = fabric.flows.with_data().filter(|flow| flow.facts().any(|facts| facts.bursts.len() >= ROUNDS));
+    let repeating = fabric.flows.with_data().filter(|flow| flow.facts().any(|facts| facts.sent.bursts.len() >= ROUNDS));
     let mut flows: Vec<(f64, &Flow)> =
         repeating.map(|flow| (message_size(fabric, flow), flow)).filter(|(size, _)| *size > CONTROL_BYTES).collect();
     flows.sort_by(|a, b| a.0.total_cmp(&b.0));

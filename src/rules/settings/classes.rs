@@ -41,12 +41,12 @@ pub enum Mismatch {
 type ByClass<'a> = BTreeMap<u8, Vec<&'a Flow>>;
 
 fn has_routable_data(flow: &Flow) -> bool {
-    flow.fullest().facts.network == Network::Ip && flow.fullest().facts.traffic.data_packets > 0
+    flow.fullest().facts.network == Network::Ip && flow.fullest().facts.sent.traffic.data_packets > 0
 }
 
 fn has_small_writes_alone(flow: &Flow) -> bool {
-    let (facts, made) = (&flow.fullest().facts, flow.fullest().facts.messages);
-    made.write > 0 && made.send + made.read == 0 && facts.traffic.payload_bytes <= made.write * CONTROL_WRITE
+    let (facts, made) = (&flow.fullest().facts, flow.fullest().facts.sent.messages);
+    made.write > 0 && made.send + made.read == 0 && facts.sent.traffic.payload_bytes <= made.write * CONTROL_WRITE
 }
 
 /// The flows with data that routers may class, in the order of their two hosts.
@@ -65,7 +65,7 @@ pub fn control_flows(fabric: &Fabric) -> FxHashSet<FlowId> {
     for between in by_ends(fabric).chunk_by(|a, b| a.ends() == b.ends()) {
         let (small, bulk): (Vec<&Flow>, Vec<&Flow>) = between.iter().partition(|flow| has_small_writes_alone(flow));
         let messages = |flows: &[&Flow]| {
-            flows.iter().map(|flow| flow.fullest().facts.messages).map(|made| made.send + made.write).sum::<u64>()
+            flows.iter().map(|flow| flow.fullest().facts.sent.messages).map(|made| made.send + made.write).sum::<u64>()
         };
         if messages(&small) <= messages(&bulk) * CONTROL_WRITES_PER_MESSAGE {
             control.extend(small.iter().map(|flow| flow.id));
@@ -131,7 +131,7 @@ fn directions_should_agree(fabric: &Fabric, between: &[&Flow], control: &FxHashS
 fn dscp_mismatch(between: &[&Flow], proof: &mut Proof) -> Option<Mismatch> {
     let mut by_class = ByClass::new();
     for flow in between {
-        flow.sightings[0].facts.classes.iter().for_each(|(dscp, _)| by_class.entry(*dscp).or_default().push(flow));
+        flow.sightings[0].facts.sent.classes.iter().for_each(|(dscp, _)| by_class.entry(*dscp).or_default().push(flow));
     }
     (by_class.len() > 1).then(|| {
         let classes = by_class.iter().map(|(dscp, flows)| (*dscp, flows.len())).collect();

@@ -14,11 +14,11 @@ use crate::rules::{Draft, Shows};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 fn lacks_ect(flow: &Flow) -> bool {
-    flow.facts().any(|facts| facts.traffic.not_ect * 2 > facts.traffic.data_packets)
+    flow.facts().any(|facts| facts.sent.traffic.not_ect * 2 > facts.sent.traffic.data_packets)
 }
 
 fn marks(flow: &Flow) -> u64 {
-    flow.most(|facts| facts.traffic.ce)
+    flow.most(|facts| facts.sent.traffic.ce)
 }
 
 pub(super) fn not_ect(fabric: &Fabric, incidents: &[Summed]) -> Option<Draft> {
@@ -35,8 +35,8 @@ pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
     let at_source = |flow: &Flow| fabric.direction(flow.sightings[0].direction).tail().is_host;
     let is_always_marked = |flow: &&Flow| {
         let (queue, facts) = (fabric.queue(flow.sightings[0].queue), &flow.sightings[0].facts);
-        let from_the_start = facts.ecn.as_ref().is_some_and(|ecn| ecn.ce.frames.first() == Some(&facts.first_data));
-        let (packets, marked) = (facts.traffic.packets, facts.traffic.ce);
+        let from_the_start = facts.ecn.as_ref().is_some_and(|ecn| ecn.ce.frames.first() == Some(&facts.sent.first_data));
+        let (packets, marked) = (facts.sent.traffic.packets, facts.sent.traffic.ce);
         let throughout = packets >= ALWAYS_MARKED_PACKETS && marked as f64 >= packets as f64 * ALWAYS_MARKED;
         // Behind a full or paused link, a deep queue marks everything too.
         let no_queue_did_it = || at_source(flow) || queue.direction().full.is_empty() && queue.held.is_empty();

@@ -18,6 +18,7 @@ use crate::base::time::Nanos;
 use crate::fabric::{DirectionId, Fabric, PointId};
 use crate::measure::Measurements;
 use crate::observations::Neighbour;
+use rayon::prelude::*;
 use rocescope_parsers::ids::Mac;
 use std::collections::BTreeSet;
 
@@ -66,20 +67,20 @@ pub enum SettingFault {
 }
 
 pub(super) fn findings(fabric: &Fabric, incidents: &[Summed], measured: &Measurements) -> Vec<Draft> {
-    let drafts = [
-        classes::mismatch(fabric),
-        classes::cnp_in_data_class(fabric),
-        ecn::not_ect(fabric, incidents),
-        ecn::sender_sets_ce(fabric),
-        ecn::ce_without_cnp(fabric),
-        ecn::cnp_ignored(measured),
-        ecn::pause_without_ecn(fabric, incidents),
-        pfc::global_pause(fabric),
-        pfc::pause_ignored(fabric),
-        pfc::loss_despite_pause(fabric),
-        dcbx::mismatch(fabric),
-        paths::small_mtu(fabric),
-        paths::no_entropy(fabric),
+    let rules: [&(dyn Fn() -> Option<Draft> + Sync); _] = [
+        &|| classes::mismatch(fabric),
+        &|| classes::cnp_in_data_class(fabric),
+        &|| ecn::not_ect(fabric, incidents),
+        &|| ecn::sender_sets_ce(fabric),
+        &|| ecn::ce_without_cnp(fabric),
+        &|| ecn::cnp_ignored(measured),
+        &|| ecn::pause_without_ecn(fabric, incidents),
+        &|| pfc::global_pause(fabric),
+        &|| pfc::pause_ignored(fabric),
+        &|| pfc::loss_despite_pause(fabric),
+        &|| dcbx::mismatch(fabric),
+        &|| paths::small_mtu(fabric),
+        &|| paths::no_entropy(fabric),
     ];
-    drafts.into_iter().flatten().collect()
+    rules.into_par_iter().filter_map(|rule| rule()).collect()
 }

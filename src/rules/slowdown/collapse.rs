@@ -49,15 +49,15 @@ pub(super) fn on_direction(direction: Direction<'_>, explained: &Intervals) -> O
             .filter(move |(flow, _)| flow.has_data && flow.life.contains(around.start) && flow.life.contains(around.end))
     };
     let are_the_same_flows = |dip: Window| {
-        let sent: u64 = outliving(dip).map(|(_, seen)| seen.facts.traffic.payload_bytes).sum();
+        let sent: u64 = outliving(dip).map(|(_, seen)| seen.facts.sent.traffic.payload_bytes).sum();
         sent * 2 >= direction.wire_bytes()
     };
     dips.retain(|(dip, _)| are_the_same_flows(*dip) && !is_explained(direction, explained, *dip));
     let (longest, kept) = *dips.iter().max_by_key(|(dip, _)| dip.len())?;
     let windows: Intervals = dips.iter().map(|(dip, _)| *dip).collect();
     let mut draft = draft(direction, &windows, outliving(longest).map(|(flow, _)| flow.id).collect(), Sign::Collapse { kept });
-    let last = direction.packets_in(Window::new(longest.start - slice, longest.start)).filter_map(PacketRecord::frame).last();
-    let first_ever = || outliving(longest).next().map(|(_, seen)| seen.facts.first_data);
+    let last = direction.packets_in(Window::new(longest.start - slice, longest.start)).map(PacketRecord::frame).last();
+    let first_ever = || outliving(longest).next().map(|(_, seen)| seen.facts.sent.first_data);
     draft.proof.cite(last.or_else(first_ever), Shows::PacketBeforeCollapse);
     Some(draft)
 }

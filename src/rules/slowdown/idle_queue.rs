@@ -24,7 +24,7 @@ pub(super) fn at(queue: Queue<'_>, explained: &Intervals) -> Option<Draft> {
     let flows = queue.flows().filter(|(flow, _)| flow.has_data && flow.lives_in(&windows)).map(|(flow, _)| flow.id);
     let sign = Sign::IdleQueue { longest_wait: longest.window.len(), load: direction.load_in(&windows)? };
     let mut draft = draft(direction, &windows, flows.collect(), sign);
-    let leaving = direction.packets_in(Window::at(longest.window.end)).find_map(PacketRecord::frame);
+    let leaving = direction.packets_in(Window::at(longest.window.end)).next().map(PacketRecord::frame);
     draft.proof.cite(leaving, Shows::PacketAfterLongestWait);
     Some(draft)
 }

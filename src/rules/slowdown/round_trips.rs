@@ -22,7 +22,7 @@ pub struct RoundTrips {
 /// The flows of a direction that had a slow round trip, and were sending during `windows`.
 fn slowed<'a>(direction: Direction<'a>, windows: &Intervals) -> Vec<(&'a Flow, &'a Sighting)> {
     let was_slow = |seen: &Sighting| {
-        let trips = &seen.facts.ack_rtt;
+        let trips = &seen.facts.sent.ack_rtt;
         trips.longest().zip(trips.shortest()).is_some_and(|(longest, shortest)| is_slow_trip(longest, shortest))
     };
     direction.flows().filter(|(flow, seen)| was_slow(seen) && flow.lives_in(windows)).collect()
@@ -40,7 +40,7 @@ fn slow_runs(direction: Direction<'_>) -> Vec<Span> {
 
 pub fn round_trips(direction: Direction<'_>, windows: &Intervals) -> Option<RoundTrips> {
     let longest = slow_runs(direction).into_iter().filter(|run| windows.touches(run.window)).map(|run| run.longest).max()?;
-    let calm = slowed(direction, windows).into_iter().filter_map(|(_, seen)| seen.facts.ack_rtt.time_at(0.1));
+    let calm = slowed(direction, windows).into_iter().filter_map(|(_, seen)| seen.facts.sent.ack_rtt.time_at(0.1));
     Some(RoundTrips { usual: crate::base::median(calm)?, longest })
 }
 

@@ -78,7 +78,7 @@ pub struct Splitter {
 
 /// A NIC acknowledges at once whatever its host is doing, so late ACKs are the path's. A software stack's vary more.
 fn delays(calls: &FlowFacts) -> Vec<(Window, Nanos)> {
-    let shortest = calls.ack_rtt.shortest().unwrap_or_default();
+    let shortest = calls.sent.ack_rtt.shortest().unwrap_or_default();
     let least = if shortest < BETWEEN_NICS { FAR_IF_STEADY } else { FAR.max(shortest * SOFTWARE_SPREAD) };
     let mean = |bin: &Bin| Some((bin.window, Nanos(ratio(bin.load.rtt_sum as f64, bin.load.rtt_samples.into())? as i64)));
     calls.bins.iter().filter_map(mean).filter(|(_, trip)| *trip >= least).collect()
@@ -116,7 +116,7 @@ impl Connection {
         let recovering = Spans::merged(flows.clone().filter_map(Flow::trouble).map(|(_, trouble)| &trouble.recoveries));
         let queues = flows.flat_map(|flow| &flow.sightings).map(|sighting| fabric.queue(sighting.queue));
         let pauses = queues.clone().filter(|queue| !queue.is_inferred()).map(|queue| &queue.facts().held);
-        let trips = [calls, replies].map(|flow| flow?.at(point).map(|seen| &seen.facts.ack_rtt));
+        let trips = [calls, replies].map(|flow| flow?.at(point).map(|seen| &seen.facts.sent.ack_rtt));
         let sum_at = |share: f64| trips.iter().flatten().filter_map(|trips| trips.time_at(share)).sum::<Nanos>();
         let [server_round_trip, client_round_trip] = trips.map(|trips| trips?.shortest());
         Self {

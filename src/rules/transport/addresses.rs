@@ -57,7 +57,7 @@ impl Directory {
         for (seen, (from, to)) in fabric.flows.sightings().filter_map(|seen| Some((seen, fabric.lane(seen).macs()?))) {
             let (point, key) = (seen.point, seen.facts.key);
             directory.ways.insert((point, from, key.src));
-            directory.ways.extend(seen.facts.largest_acked.map(|_| (point, to, key.dst)));
+            directory.ways.extend(seen.facts.sent.largest_acked.map(|_| (point, to, key.dst)));
             if INITIAL_TTLS.contains(&seen.facts.ttl) {
                 directory.macs.entry((point, key.src)).or_default().insert(from);
                 directory.roce_hosts.entry((point, from)).or_default().insert(key.src);

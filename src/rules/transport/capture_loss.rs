@@ -26,15 +26,18 @@ pub fn took_another_path(fabric: &Fabric, sighting: &Sighting) -> bool {
     let (direction, missed) = (fabric.direction(sighting.direction), sighting.count(|trouble| trouble.missed.count));
     let is_between_switches = !direction.tail().is_host && !direction.head().is_host;
     let admits_loss = direction.point().quality.mirror_lost.any() || direction.point().quality.dropped > Some(0);
-    is_between_switches && !admits_loss && missed as f64 > (missed + sighting.facts.traffic.packets) as f64 * OTHER_PATH_SHARE
+    is_between_switches
+        && !admits_loss
+        && missed as f64 > (missed + sighting.facts.sent.traffic.packets) as f64 * OTHER_PATH_SHARE
 }
 
 /// If another point has the flow without a gap and has no more of it, the gaps here are those of another flow's ACKs.
 fn has_all_that_others_saw(flow: &Flow, sighting: &Sighting) -> bool {
     let others = || flow.sightings.iter().filter(|other| other.point != sighting.point);
     others().any(|other| {
-        other.count(|trouble| trouble.missed.count) == 0 && other.facts.traffic.packets == sighting.facts.traffic.packets
-    }) && others().all(|other| other.facts.traffic.packets <= sighting.facts.traffic.packets)
+        other.count(|trouble| trouble.missed.count) == 0
+            && other.facts.sent.traffic.packets == sighting.facts.sent.traffic.packets
+    }) && others().all(|other| other.facts.sent.traffic.packets <= sighting.facts.sent.traffic.packets)
 }
 
 fn missed_by_point(fabric: &Fabric, proof: &mut Proof) -> IdVec<PointId, u64> {
@@ -53,7 +56,7 @@ fn missed_by_point(fabric: &Fabric, proof: &mut Proof) -> IdVec<PointId, u64> {
         if is_at_the_start && sighting.count(|trouble| trouble.reordered.count) > 0 {
             continue;
         }
-        let took_a_tapped_link = parallel.map(|other| other.facts.traffic.packets).sum::<u64>() * 2 >= events.count;
+        let took_a_tapped_link = parallel.map(|other| other.facts.sent.traffic.packets).sum::<u64>() * 2 >= events.count;
         if !took_a_tapped_link && !took_another_path(fabric, sighting) && !has_all_that_others_saw(flow, sighting) {
             missed[sighting.point] += events.count;
             proof.observe(sighting.point, events, Shows::AcknowledgedGap);

@@ -26,7 +26,7 @@ pub(super) fn finding(fabric: &Fabric) -> Option<Draft> {
         let Some((sighting, trouble)) = damaged.and_then(|seen| Some((seen, seen.trouble()?))) else { continue };
         // A receiver drops a corrupt packet. If it took them all, only the copies were changed.
         let resent = trouble.retransmitted > 0 || flow.answers.naks > 0;
-        let accepted = sighting.facts.largest_acked.is_some() && bad(sighting) > 3 && trouble.stuck.is_none();
+        let accepted = sighting.facts.sent.largest_acked.is_some() && bad(sighting) > 3 && trouble.stuck.is_none();
         if resent || !(is_rewritten([sighting]) || accepted) {
             place.get_or_insert(Place::up_to(flow, sighting));
             (packets, any_resent) = (packets + bad(sighting), any_resent || resent);

@@ -49,7 +49,7 @@ fn common_link(places: &[(Place, u64)]) -> Option<PointId> {
 }
 
 fn reads(flow: &Flow) -> bool {
-    flow.fullest().facts.messages.read > 0
+    flow.fullest().facts.sent.messages.read > 0
 }
 
 /// The hop on which most of a flow's packets vanished: the first point that sees their gaps.
@@ -121,7 +121,7 @@ pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draf
         for flow in [one.flow].into_iter().chain(responses) {
             resent += flow.most(|facts| facts.trouble.as_ref().map_or(0, |trouble| trouble.retransmitted));
             wasted_bytes += flow.most(|facts| facts.trouble.as_ref().map_or(0, |trouble| trouble.wasted_bytes));
-            packets += flow.most(|facts| facts.traffic.packets);
+            packets += flow.most(|facts| facts.sent.traffic.packets);
         }
     }
     let mut places: Vec<_> = places.into_iter().collect();

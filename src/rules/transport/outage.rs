@@ -56,7 +56,7 @@ fn bins(flow: &Flow) -> impl Iterator<Item = &Bin> {
 fn signs_of_life(fabric: &Fabric, hosts: impl Iterator<Item = Addr>) -> SignsOfLife {
     let mut signs: SignsOfLife = hosts.map(|host| (host, Vec::new())).collect();
     for flow in fabric.flows.iter() {
-        let only_responds = || flow.fullest().facts.messages.send + flow.fullest().facts.messages.write == 0;
+        let only_responds = || flow.fullest().facts.sent.messages.send + flow.fullest().facts.sent.messages.write == 0;
         let is_answer = |bin: &&Bin| bin.load.rtt_samples > 0 || bin.load.goodput > 0 && only_responds();
         for (host, peer) in [(flow.key.src, flow.key.dst), (flow.key.dst, flow.key.src)] {
             if let Some(own) = signs.get_mut(&host) {

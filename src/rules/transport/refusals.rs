@@ -56,9 +56,9 @@ fn differing_sizes(fabric: &Fabric, refusal: &Troubled<'_>) -> Option<TransportF
     let refused = fabric.flows.reverse_of(refusal.flow).filter(|_| refusal.trouble.fatal_syndrome & 0x7f == INVALID_REQUEST)?;
     let own =
         fabric.flows.between(responder, requester).iter().filter(|flow| flow.has_data).find_map(crate::fabric::Flow::path_mtu)?;
-    let oversized = || Some(refused.fullest().facts.largest_payload).filter(|largest| *largest > own);
+    let oversized = || Some(refused.fullest().facts.sent.largest_payload).filter(|largest| *largest > own);
     let sent = refused.path_mtu().filter(|mtu| *mtu != own).or_else(oversized)?;
-    let has_taken_that_size = refused.facts().any(|facts| facts.largest_acked >= Some(sent));
+    let has_taken_that_size = refused.facts().any(|facts| facts.sent.largest_acked >= Some(sent));
     (!has_taken_that_size).then_some(TransportFault::MtuMismatch { requester, sent, responder, own })
 }
 

@@ -11,7 +11,7 @@ use crate::rules::thresholds::{HASTY_RESENDS, HASTY_SHARE, LONGEST_ACK_TIMEOUT, 
 
 /// Resends after the ACK has passed the tap come from a hasty timer if they are the rule, and else from a lost ACK.
 pub(super) fn hasty_resends<'a>(fabric: &Fabric, one: &Troubled<'a>) -> Option<&'a Events> {
-    let (trouble, made) = (one.trouble, one.flow.fullest().facts.messages);
+    let (trouble, made) = (one.trouble, one.flow.fullest().facts.sent.messages);
     let (after_ack, messages) = (&trouble.resent_after_ack, made.send + made.write + made.read + made.atomic);
     let is_the_rule = after_ack.count >= HASTY_RESENDS && after_ack.count as f64 >= messages as f64 * HASTY_SHARE;
     // Both ends of a connection mostly have one timeout, and they have one round trip.
@@ -34,7 +34,7 @@ pub(super) fn early_timeout(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Optio
         proof.host.get_or_insert(one.flow.key.src);
         proof.flows.push(one.flow.id);
         retries += events.count;
-        let responses = fabric.flows.reverse_of(one.flow).filter(|_| one.flow.fullest().facts.messages.read > 0);
+        let responses = fabric.flows.reverse_of(one.flow).filter(|_| one.flow.fullest().facts.sent.messages.read > 0);
         wasted_bytes +=
             one.trouble.wasted_bytes + responses.map_or(0, |flow| flow.fullest().count(|trouble| trouble.wasted_bytes));
     }

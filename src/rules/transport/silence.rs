@@ -55,7 +55,8 @@ fn largest_delivered(fabric: &Fabric) -> FxHashMap<Ends, u16> {
     let mut largest: FxHashMap<Ends, u16> = FxHashMap::default();
     let handshakes =
         fabric.points.iter().flat_map(|point| &point.connected).flat_map(|&(a, b)| [((a, b), CM_BYTES), ((b, a), CM_BYTES)]);
-    let acked = |flow: &Flow| Some(((flow.key.src, flow.key.dst), flow.facts().filter_map(|facts| facts.largest_acked).max()?));
+    let acked =
+        |flow: &Flow| Some(((flow.key.src, flow.key.dst), flow.facts().filter_map(|facts| facts.sent.largest_acked).max()?));
     for (ends, size) in fabric.flows.iter().filter_map(acked).chain(handshakes) {
         let known = largest.entry(ends).or_default();
         *known = size.max(*known);

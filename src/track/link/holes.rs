@@ -21,7 +21,7 @@ pub(super) struct Holes {
 
 impl Holes {
     pub fn note_silence(&mut self, before: FrameRef, after: FrameRef) {
-        self.latest_silence = Some((Window::new(before.time, after.time), before.file != after.file));
+        self.latest_silence = Some((Window::new(before.time, after.time), before.id.file() != after.id.file()));
     }
 
     /// A flow whose packet before was at `previous` has skipped PSNs.

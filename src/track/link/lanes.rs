@@ -115,7 +115,7 @@ impl Lanes {
         let facts = LaneFacts {
             key,
             first,
-            bins: Vec::new(),
+            bins: Box::default(),
             silences: Spans::default(),
             shared_silences: 0,
             ce: Spans::fusing(CE_GAP),

@@ -79,8 +79,8 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn take_steady(&mut self, packet: &Steady, inlet: &mut Inlet) {
-        self.tick(packet.frame());
-        self.pass(packet.frame(), &packet.passing(), inlet);
+        self.tick(packet.frame);
+        self.pass(packet.frame, &packet.passing(), inlet);
     }
 
     /// Takes any other frame from the shard behind `inlet`.
@@ -133,8 +133,7 @@ impl Link {
         if !packet.is_sample {
             self.tape.packets.push(PacketRecord {
                 time: frame.time,
-                file: frame.file,
-                number: frame.number.try_into().unwrap_or(0),
+                id: frame.id,
                 flow: packet.flow,
                 lane: packet.lane as u16,
                 psn: packet.psn,

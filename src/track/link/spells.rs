@@ -1,6 +1,5 @@
 //! Finds, packet by packet, the spells in which a link direction runs at line rate, and counts each flow's share.
 
-use crate::base::frame::FrameRef;
 use crate::base::index;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
@@ -135,8 +134,7 @@ impl SpellFinder {
         let shares = &mut meter.spell.shares;
         if cursor.serial != meter.serial {
             *cursor = ShareCursor { serial: meter.serial, at: index(shares.len()), wire: 0 };
-            let first = FrameRef { time: packet.time, file: packet.file, number: packet.number.into() };
-            shares.push(FlowShare { flow: packet.flow, first, ..FlowShare::default() });
+            shares.push(FlowShare { flow: packet.flow, first: packet.frame(), ..FlowShare::default() });
         }
         cursor.wire += u64::from(packet.wire);
         if packet.ce()

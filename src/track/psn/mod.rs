@@ -83,6 +83,8 @@ impl Novelty {
     }
 }
 
+/// What every packet touches comes first.
+#[repr(C)]
 #[derive(Default)]
 pub(super) struct PsnSpace {
     /// One past the highest position seen.

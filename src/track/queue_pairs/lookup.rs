@@ -5,33 +5,33 @@
 
 use super::QueuePairs;
 use crate::base::addr::FlowKey;
-use crate::base::index;
+use crate::base::{index, prefetch, push_sparingly};
 use crate::decode::{Brief, Gist};
 use crate::ingest::Round;
 use crate::track::direction::Direction;
 use rocescope_parsers::opcode::Opcode;
 
 /// Packets between two steps: about the time that memory takes to answer.
-const STRIDE: usize = 6;
+const STRIDE: usize = 4;
 /// Fewer directions stay in the cache by themselves.
 const CACHED_DIRECTIONS: usize = 16;
 
 impl QueuePairs {
     #[inline]
     pub(super) fn find(&mut self, key: &FlowKey, hash: u64) -> Option<u32> {
-        let is_guessed = self.directions.get(self.guess as usize).is_some_and(|direction| direction.key == *key);
+        let is_guessed = self.directions.get(self.guess as usize).is_some_and(|direction| direction.facts.key == *key);
         if is_guessed { Some(self.guess) } else { self.search(*key, hash) }
     }
 
     #[inline(never)]
     fn search(&mut self, key: FlowKey, hash: u64) -> Option<u32> {
-        let known = self.table.find(hash, |(other, id)| *other == hash && self.directions[*id as usize].key == key);
+        let known = self.table.find(hash, |(other, id)| *other == hash && self.directions[*id as usize].facts.key == key);
         known.map(|(_, id)| *id).or_else(|| self.add(key, hash))
     }
 
     fn add(&mut self, key: FlowKey, hash: u64) -> Option<u32> {
         let id = Some(index(self.directions.len())).filter(|_| self.directions.len() < self.most_directions)?;
-        self.directions.push(Direction::new(key));
+        push_sparingly(&mut self.directions, Direction::new(key));
         self.table.insert_unique(hash, (hash, id), |(hash, _)| *hash);
         Some(id)
     }
@@ -49,22 +49,37 @@ impl QueuePairs {
             return;
         }
         let ahead = |packets: usize| self.directions.get(*guesses.get(at + packets)? as usize);
-        ahead(2 * STRIDE).into_iter().for_each(Direction::prefetch);
-        let Some((direction, brief)) = ahead(STRIDE).zip(briefs.get(at + STRIDE)) else { return };
-        if brief.gist == Gist::Ack {
-            round.prefetch(brief);
-            direction.prefetch_answers();
-            return direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
-        }
+        ahead(3 * STRIDE).into_iter().for_each(Direction::prefetch);
+        let Some((direction, brief)) = ahead(2 * STRIDE).zip(briefs.get(at + 2 * STRIDE)) else { return };
         direction.requests.prefetch();
         self.series.prefetch(direction.cursor);
         match brief.gist {
             Gist::Write(write) if write.opcode == Opcode::WRITE_MIDDLE => {}
             Gist::Write(_) => direction.prefetch_sending(),
-            _ => {
-                round.prefetch(brief);
-                direction.prefetch_sending();
-            }
+            Gist::Ack | Gist::Other => self.prefetch_more(round, brief, direction),
+        }
+        if briefs[at + STRIDE].gist == Gist::Ack {
+            self.prefetch_requester(guesses[at + STRIDE]);
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_more(&self, round: &Round, brief: &Brief, direction: &Direction) {
+        round.prefetch(brief);
+        direction.prefetch_facts();
+        direction.prefetch_sending();
+        direction.recent.as_deref().into_iter().for_each(prefetch);
+        direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
+    }
+
+    #[inline(never)]
+    fn prefetch_requester(&self, responder: u32) {
+        if let Some(peer) = self.directions.get(responder as usize).and_then(|responder| responder.peer) {
+            let requester = &self.directions[peer as usize];
+            prefetch(&requester.facts.pairing);
+            requester.prefetch_sending();
+            requester.requests.prefetch();
+            self.series.prefetch(requester.cursor);
         }
     }
 }

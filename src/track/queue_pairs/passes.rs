@@ -3,8 +3,8 @@
 //! PSNs are tracked once for each flow. The link is told of every pass, so that the time between two is a wait.
 
 use super::{QueuePairs, kind_of};
-use crate::base::index;
 use crate::base::rate::FRAME_OVERHEAD;
+use crate::base::{index, push_sparingly};
 use crate::decode::Rdma;
 use crate::ingest::Arrival;
 use crate::observations::{PacketKind, Sample};
@@ -42,9 +42,9 @@ impl QueuePairs {
         let tracked = &mut self.directions[id as usize];
         tracked.rare().passes = tracked.rare().passes.max(passes);
         tracked.rare().entry_ttl = tracked.rare().entry_ttl.max(tracked.ttl).max(arrival.packet.ttl);
-        let mut direction = Direction::new(tracked.key);
+        let mut direction = Direction::new(tracked.facts.key);
         direction.facts.is_further_pass = true;
-        self.directions.push(direction);
+        push_sparingly(&mut self.directions, direction);
         self.further_passes.insert(key, pass);
         Some(pass)
     }

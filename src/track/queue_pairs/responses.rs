@@ -39,7 +39,7 @@ impl QueuePairs {
         let peer = self.directions[id as usize].peer?;
         let requester = &mut self.directions[peer as usize];
         let lead = requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD)?;
-        requester.votes = requester.votes.saturating_add(u64::from(lead == 0));
+        requester.facts.pairing.iter_mut().for_each(|pairing| pairing.votes = pairing.votes.saturating_add(u64::from(lead == 0)));
         Some((peer, requester.requests.position(psn)))
     }
 
@@ -64,8 +64,8 @@ impl QueuePairs {
         };
         if let Some(round_trip) = self.acknowledged(peer, position, frame.time) {
             let requester = &mut self.directions[peer as usize];
-            let shortest = requester.shortest_round_trip.map_or(round_trip, |known| known.min(round_trip));
-            requester.shortest_round_trip = Some(shortest);
+            let shortest = requester.shortest_round_trip.min(round_trip);
+            requester.shortest_round_trip = shortest;
             self.slow_trip = is_slow_trip(round_trip, shortest).then_some(round_trip);
             self.latencies.add(peer, Latency::RoundTrip, round_trip);
             let load = self.series.load(frame.time, peer, &mut requester.cursor);
@@ -128,7 +128,7 @@ impl QueuePairs {
         let responses = direction.rare.get_or_insert_default().responses.get_or_insert_with(PsnSpace::of_responses);
         let novelty = responses.see(&packet, context, &mut direction.facts.trouble);
         if !layout.last && rdma.payload_len.is_power_of_two() && (256..=4096).contains(&rdma.payload_len) {
-            direction.path_mtu = Some(rdma.payload_len);
+            direction.path_mtu = std::num::NonZeroU16::new(rdma.payload_len);
         }
         let Some((peer, position)) = requester.filter(|_| !matches!(novelty, Novelty::Copy { .. })) else { return novelty };
         let (mtu, now) = (self.path_mtu(id), arrival.frame.time);
@@ -139,8 +139,8 @@ impl QueuePairs {
         self.acknowledged(peer, position, now);
         let requester = &mut self.directions[peer as usize];
         if novelty.is_first_sight() {
-            requester.facts.largest_acked = requester.facts.largest_acked.max(Some(rdma.payload_len));
-            requester.rare.get_or_insert_default().reads.response(position, now, mtu, &mut requester.facts.read_latency);
+            requester.sent.to_mut().largest_acked = requester.sent.largest_acked.max(Some(rdma.payload_len));
+            requester.rare.get_or_insert_default().reads.response(position, now, mtu, &mut requester.sent.to_mut().read_latency);
         }
         novelty
     }

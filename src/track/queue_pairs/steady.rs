@@ -6,7 +6,7 @@ use crate::decode::PlainWrite;
 use crate::observations::Sample;
 use crate::track::direction::Edge;
 use crate::track::notices::{Progress, Steady};
-use crate::track::pairing::BLOCK_BITS;
+use crate::track::pairing::Block;
 use crate::track::psn::Novelty;
 
 impl QueuePairs {
@@ -19,11 +19,11 @@ impl QueuePairs {
         let is_like_the_last =
             direction.ttl == write.ttl && direction.dscp == write.tos >> 2 && write.payload_len <= direction.largest;
         let is_paired = direction.peer.is_some();
-        let is_indexed = is_paired || direction.block == Some(write.psn.get() >> BLOCK_BITS);
+        let is_indexed = is_paired || direction.block == Some(Block::of(write.psn));
         if !(is_like_the_last && direction.requests.is_next(write.psn) && is_indexed) || direction.is_storage {
             return None;
         }
-        let (number, layout) = (frame.number.try_into().ok()?, write.opcode.layout());
+        let layout = write.opcode.layout();
 
         direction.requests.append_unmarked(frame.time, write.ip_id, is_paired);
         let progress = Progress::new(direction.mid_message && !layout.first, !layout.last);
@@ -43,9 +43,7 @@ impl QueuePairs {
         self.copies.originals += 1;
         self.series.load(frame.time, flow, &mut direction.cursor).add(write.wire.into(), write.payload_len, 1);
         Some(Steady {
-            time: frame.time,
-            file: frame.file,
-            number,
+            frame,
             flow,
             psn: write.psn,
             lane: direction.lane as u16,
