@@ -98,6 +98,13 @@ impl Events {
         (self.count, self.last) = (self.count + later.count, self.last.max(later.last));
     }
 
+    /// Keeps the first frame and the latest.
+    pub fn abridge(&mut self) {
+        if let [first, _, .., latest] = self.frames[..] {
+            self.frames = vec![first, latest];
+        }
+    }
+
     pub fn any(&self) -> bool {
         self.count > 0
     }

@@ -5,6 +5,7 @@
 
 use super::time::Nanos;
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 /// 64 buckets per power of two put a bucket's middle within 0.8% of every value in it.
 const BITS: u32 = 6;
@@ -12,21 +13,47 @@ const BITS: u32 = 6;
 /// The quantiles that stay exact in an abridged histogram: all that reports and rules ask for, and some between.
 const LANDMARKS: [f64; 8] = [0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0];
 
-/// Most directions only answer, and their empty ones take one word each.
+/// One allocation, or none: the least and the greatest value in two words each, and then the cells in rising order.
+///
+/// A cell has a bucket, a digit's place and that digit of the bucket's count. Few counts need a second.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Histogram(Option<Box<Buckets>>);
+#[serde(from = "Option<Stored>", into = "Option<Stored>")]
+pub struct Histogram(ThinVec<u32>);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+const EXTREMES: usize = 4;
+const DIGIT_BITS: u32 = 18;
+const DIGIT_MASK: u32 = (1 << DIGIT_BITS) - 1;
+const PLACE_BITS: u32 = 2;
+
+/// The form in a digest.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Buckets {
-    /// Sorted; the bucket in the top 16 bits and its count below.
+struct Stored {
+    /// The bucket in the top 16 bits and its count below.
     cells: Vec<u64>,
     min: u64,
     max: u64,
 }
 
 const COUNT_BITS: u32 = 48;
-const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
+
+impl From<Option<Stored>> for Histogram {
+    fn from(stored: Option<Stored>) -> Self {
+        let (Stored { cells, min, max }, mut all) = (stored.unwrap_or_default(), Self::default());
+        if !cells.is_empty() {
+            all.widen_to(min, max, cells.len());
+            cells.iter().for_each(|cell| all.add_to((cell >> COUNT_BITS).min(bucket(u64::MAX)), cell & ((1 << COUNT_BITS) - 1)));
+        }
+        all
+    }
+}
+
+impl From<Histogram> for Option<Stored> {
+    fn from(all: Histogram) -> Self {
+        let cells = all.buckets().map(|(bucket, count)| bucket << COUNT_BITS | count).collect();
+        Some(Stored { cells, min: all.min()?, max: all.max()? })
+    }
+}
 
 fn bucket(value: u64) -> u64 {
     let shift = (value | 1).ilog2().saturating_sub(BITS);
@@ -42,43 +69,53 @@ fn rank(count: u64, share: f64) -> u64 {
     ((count as f64 * share).ceil() as u64).max(1)
 }
 
-impl Buckets {
-    fn widen_to(&mut self, min: u64, max: u64) {
-        self.min = if self.cells.is_empty() { min } else { self.min.min(min) };
-        self.max = self.max.max(max);
+impl Histogram {
+    fn extreme(&self, at: usize) -> Option<u64> {
+        Some(u64::from(*self.0.get(at)?) << 32 | u64::from(*self.0.get(at + 1)?))
     }
 
-    fn add_to(&mut self, bucket: u64, count: u64) {
-        match self.cells.binary_search_by_key(&bucket, |cell| cell >> COUNT_BITS) {
-            Ok(at) => self.cells[at] += count,
-            Err(at) => self.cells.insert(at, bucket << COUNT_BITS | count),
+    /// `cells` is the room that it gets if it is new.
+    fn widen_to(&mut self, min: u64, max: u64, cells: usize) {
+        let (min, max) = (self.min().map_or(min, |known| known.min(min)), self.max().map_or(max, |known| known.max(max)));
+        if self.0.is_empty() {
+            self.0.reserve_exact(EXTREMES + cells);
+            self.0.resize(EXTREMES, 0);
+        }
+        self.0[..EXTREMES].copy_from_slice(&[(min >> 32) as u32, min as u32, (max >> 32) as u32, max as u32]);
+    }
+
+    fn add_to(&mut self, bucket: u64, mut count: u64) {
+        let mut zero = (bucket as u32) << (PLACE_BITS + DIGIT_BITS);
+        let mut at = EXTREMES + self.0[EXTREMES..].partition_point(|cell| *cell < zero);
+        while count > 0 {
+            if self.0.get(at).is_none_or(|cell| cell & !DIGIT_MASK != zero) {
+                self.0.insert(at, zero);
+            }
+            count += u64::from(self.0[at] & DIGIT_MASK);
+            self.0[at] = zero | count as u32 & DIGIT_MASK;
+            (count, zero, at) = (count >> DIGIT_BITS, zero.wrapping_add(1 << DIGIT_BITS), at + 1);
         }
     }
-}
 
-impl Histogram {
-    fn filled(&self) -> Option<&Buckets> {
-        self.0.as_deref().filter(|buckets| !buckets.cells.is_empty())
+    /// Each with its count, in rising order.
+    fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        let bucket = |cell: u32| cell >> (PLACE_BITS + DIGIT_BITS);
+        let count = |digits: &[u32]| digits.iter().rfold(0, |count, cell| count << DIGIT_BITS | u64::from(cell & DIGIT_MASK));
+        let cells = self.0.get(EXTREMES..).unwrap_or_default();
+        cells.chunk_by(move |a, b| bucket(*a) == bucket(*b)).map(move |digits| (bucket(digits[0]).into(), count(digits)))
     }
 
     pub fn add(&mut self, value: u64) {
-        let buckets = self.0.get_or_insert_default();
-        buckets.widen_to(value, value);
-        buckets.add_to(bucket(value), 1);
+        self.widen_to(value, value, 1);
+        self.add_to(bucket(value), 1);
     }
 
-    /// Adds values that come in rising order, in one pass.
-    pub fn add_sorted(&mut self, values: impl Iterator<Item = u64>) {
-        let (buckets, mut at) = (self.0.get_or_insert_default(), 0);
-        for value in values {
-            buckets.widen_to(value, value);
-            let floor = bucket(value) << COUNT_BITS;
-            at += buckets.cells[at..].iter().take_while(|cell| **cell < floor).count();
-            match buckets.cells.get_mut(at).filter(|cell| **cell & !COUNT_MASK == floor) {
-                Some(cell) => *cell += 1,
-                None => buckets.cells.insert(at, floor | 1),
-            }
-        }
+    /// Adds values that come in rising order.
+    pub fn add_sorted<T>(&mut self, items: &[T], value: impl Fn(&T) -> u64) {
+        let Some((first, last)) = items.first().zip(items.last()) else { return };
+        let alike = || items.chunk_by(|a, b| bucket(value(a)) == bucket(value(b)));
+        self.widen_to(value(first), value(last), if self.0.is_empty() { alike().count() } else { 0 });
+        alike().for_each(|same| self.add_to(bucket(value(&same[0])), same.len() as u64));
     }
 
     /// Negative lengths come from time stamps that step back, and are no samples.
@@ -89,32 +126,30 @@ impl Histogram {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        let Some(other) = other.filled() else { return };
-        let buckets = self.0.get_or_insert_default();
-        buckets.widen_to(other.min, other.max);
-        other.cells.iter().for_each(|cell| buckets.add_to(cell >> COUNT_BITS, cell & COUNT_MASK));
+        let Some((min, max)) = other.min().zip(other.max()) else { return };
+        self.widen_to(min, max, other.0.len() - EXTREMES);
+        other.buckets().for_each(|(bucket, count)| self.add_to(bucket, count));
     }
 
     /// Keeps only the buckets of the landmarks. Each other value counts as the landmark below it, so none grows.
     pub fn abridge(&mut self) {
-        let (total, mut seen, mut kept) = (self.count(), 0, Vec::<u64>::with_capacity(LANDMARKS.len()));
-        let Some(buckets) = &mut self.0 else { return };
-        let ranks = LANDMARKS.map(|share| rank(total, share));
-        for cell in &buckets.cells {
-            let own = seen + 1..=seen + (cell & COUNT_MASK);
-            seen = *own.end();
-            match kept.last_mut().filter(|_| !ranks.iter().any(|rank| own.contains(rank))) {
-                Some(below) => *below += cell & COUNT_MASK,
-                None => kept.push(*cell),
+        let Some((min, max)) = self.min().zip(self.max()) else { return };
+        let (ranks, whole) = (LANDMARKS.map(|share| rank(self.count(), share)), std::mem::take(self));
+        self.widen_to(min, max, LANDMARKS.len());
+        let (mut seen, mut landmark) = (0, 0);
+        for (bucket, count) in whole.buckets() {
+            if ranks.iter().any(|rank| (seen + 1..=seen + count).contains(rank)) {
+                landmark = bucket;
             }
+            self.add_to(landmark, count);
+            seen += count;
         }
-        buckets.cells = kept;
     }
 
     /// Values and their counts, in rising order.
     pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
-        let (cells, min, max) = self.filled().map_or((&[][..], 0, 0), |buckets| (&buckets.cells, buckets.min, buckets.max));
-        cells.iter().map(move |cell| (middle(cell >> COUNT_BITS).max(min).min(max), cell & COUNT_MASK))
+        let (min, max) = self.min().zip(self.max()).unwrap_or_default();
+        self.buckets().map(move |(bucket, count)| (middle(bucket).max(min).min(max), count))
     }
 
     pub fn count(&self) -> u64 {
@@ -126,11 +161,11 @@ impl Histogram {
     }
 
     pub fn min(&self) -> Option<u64> {
-        self.filled().map(|buckets| buckets.min)
+        self.extreme(0)
     }
 
     pub fn max(&self) -> Option<u64> {
-        self.filled().map(|buckets| buckets.max)
+        self.extreme(2)
     }
 
     /// By nearest rank.
@@ -170,6 +205,17 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #[test]
+        fn counts_of_any_size_add_up(counts in prop::collection::vec((0..4u64, 0..45u32, 0..3u64), 1..7)) {
+            let (mut all, mut expected) = (Histogram::default(), std::collections::BTreeMap::new());
+            for (value, bits, less) in counts {
+                let count = (4 << bits) - less;
+                all.merge(&Some(Stored { cells: vec![value << COUNT_BITS | count], min: value, max: value }).into());
+                all.add(value);
+                *expected.entry(value).or_insert(0) += count + 1;
+            }
+            prop_assert_eq!(all.iter().collect::<Vec<_>>(), Vec::from_iter(expected));
+        }
         #[test]
         fn an_abridged_histogram_keeps_its_landmarks(mut values in prop::collection::vec(0..10_000_000u64, 1..500)) {
             let mut histogram = Histogram::default();

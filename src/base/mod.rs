@@ -9,6 +9,7 @@ pub mod intervals;
 pub mod limits;
 pub mod rate;
 pub mod series;
+pub mod slim;
 pub mod spans;
 pub mod text;
 pub mod time;
@@ -39,8 +40,13 @@ pub fn prefetch<T>(value: &T) {
 }
 
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
-pub fn return_freed_memory() {
-    rayon::broadcast(|_| mimalloc::collect(true));
+/// With few `directions` of queue pairs that is not worth the time.
+pub fn return_freed_memory(directions: usize) {
+    if directions >= 1 << 15 {
+        // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
+        rayon::broadcast(|_| mimalloc::collect(true));
+    }
 }
 
 /// Grows a list by a quarter at a time, since its spare room lies on huge pages and so counts as memory.

@@ -123,8 +123,22 @@ pub struct BinBudget {
 }
 
 impl BinBudget {
-    pub fn for_keys(self, keys: usize) -> usize {
-        (keys * self.per_key).clamp(self.least, self.most).max(keys * 2)
+    pub fn for_keys(self, keys: Keys) -> usize {
+        (keys.numbered * self.per_key).clamp(self.least, self.most).max(keys.in_use * 2)
+    }
+}
+
+/// How many keys a series knows of, and how many of them have bins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Keys {
+    numbered: usize,
+    in_use: usize,
+}
+
+impl std::ops::AddAssign for Keys {
+    fn add_assign(&mut self, other: Self) {
+        self.numbered += other.numbered;
+        self.in_use += other.in_use;
     }
 }
 
@@ -144,9 +158,9 @@ pub struct Series {
     serial: u32,
     open_until: Nanos,
     width_bits: u32,
-    keys: usize,
+    pub keys: Keys,
     /// The keys of all series that share its budget, if any do.
-    pub keys_sharing: usize,
+    pub keys_sharing: Keys,
     budget: BinBudget,
 }
 
@@ -158,14 +172,10 @@ impl Series {
             serial: 0,
             open_until: Nanos::EARLIEST,
             width_bits: FINEST_BITS,
-            keys: 0,
-            keys_sharing: 0,
+            keys: Keys::default(),
+            keys_sharing: Keys::default(),
             budget,
         }
-    }
-
-    pub fn keys(&self) -> usize {
-        self.keys
     }
 
     pub fn bins(&self) -> usize {
@@ -174,15 +184,21 @@ impl Series {
 
     #[inline]
     pub fn load(&mut self, now: Nanos, key: u32, cursor: &mut Cursor) -> &mut Load {
+        if now >= self.open_until || cursor.slice != self.serial {
+            self.add_cell(now, key, cursor);
+        }
+        &mut self.cells[cursor.cell as usize].load
+    }
+
+    #[cold]
+    fn add_cell(&mut self, now: Nanos, key: u32, cursor: &mut Cursor) {
         if now >= self.open_until {
             self.open(now);
         }
-        if cursor.slice != self.serial {
-            *cursor = Cursor { slice: self.serial, cell: index(self.cells.len()) };
-            self.keys = self.keys.max(key as usize + 1);
-            push_sparingly(&mut self.cells, Cell { key, load: Load::default() });
-        }
-        &mut self.cells[cursor.cell as usize].load
+        self.keys.numbered = self.keys.numbered.max(key as usize + 1);
+        self.keys.in_use += usize::from(cursor.slice == 0);
+        *cursor = Cursor { slice: self.serial, cell: index(self.cells.len()) };
+        push_sparingly(&mut self.cells, Cell { key, load: Load::default() });
     }
 
     #[inline]
@@ -218,7 +234,7 @@ impl Series {
         self.width_bits += 1;
         self.outdate_cursors();
         let mut fused: Vec<Slice> = Vec::new();
-        let mut place = vec![u32::MAX; self.keys];
+        let mut place = vec![u32::MAX; self.keys.numbered];
         let mut kept = 0;
         for at in 0..self.slices.len() {
             let slice = self.slices[at];

@@ -73,8 +73,9 @@ pub struct Flow {
     pub reverse: Option<FlowId>,
     /// Its number in the report, if it has a row.
     pub number: Option<FlowNumber>,
-    /// What came back about it.
-    pub answers: Answers,
+    /// How many CNPs came back about it, and whether any NAK did.
+    pub cnps: u64,
+    pub has_naks: bool,
     /// From the first packet to the last with data.
     pub life: Window,
 }
@@ -212,7 +213,8 @@ impl Flows {
                 src_qpn: None,
                 reverse: None,
                 number: None,
-                answers: Answers::default(),
+                cnps: 0,
+                has_naks: false,
                 life: Window::default(),
             });
         }

@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 pub struct PacketLog {
     zoom: Zoom,
     samples: Vec<Sample>,
-    /// Indices of packets, by flow and then by time. Most runs never ask for it.
-    by_flow: OnceLock<Vec<Vec<u32>>>,
+    /// Many runs never ask for it.
+    by_flow: OnceLock<ByFlow>,
 }
 
 impl PacketLog {
@@ -34,16 +34,45 @@ impl PacketLog {
     }
 }
 
-/// Indices of packets, for each flow that has any.
-pub(super) fn index_by_flow(packets: &[PacketRecord]) -> Vec<Vec<u32>> {
-    let mut lists: Vec<Vec<u32>> = Vec::new();
-    for (at, packet) in packets.iter().enumerate().filter(|(_, packet)| packet.kind != PacketKind::Foreign) {
-        if lists.len() <= packet.flow as usize {
-            lists.resize(packet.flow as usize + 1, Vec::new());
+/// Indices of packets, by flow and then by time.
+pub(super) struct ByFlow {
+    indices: Vec<u32>,
+    /// Where each flow's begin, and where the last one's end.
+    starts: Vec<u32>,
+}
+
+impl ByFlow {
+    pub fn new(packets: &[PacketRecord]) -> Self {
+        let flows = || {
+            packets
+                .iter()
+                .enumerate()
+                .filter(|(_, packet)| packet.kind != PacketKind::Foreign)
+                .map(|(at, packet)| (at, packet.flow as usize))
+        };
+        let mut starts = Vec::new();
+        for (_, flow) in flows() {
+            if starts.len() < flow + 2 {
+                starts.resize(flow + 2, 0);
+            }
+            starts[flow] += 1;
         }
-        lists[packet.flow as usize].push(index(at));
+        let mut end = 0;
+        for start in &mut starts {
+            end += *start;
+            *start = end;
+        }
+        let mut indices = vec![0; end as usize];
+        for (at, flow) in flows().rev() {
+            starts[flow] -= 1;
+            indices[starts[flow] as usize] = index(at);
+        }
+        Self { indices, starts }
     }
-    lists
+
+    pub fn of(&self, flow: u32) -> &[u32] {
+        self.starts.get(flow as usize..flow as usize + 2).map_or(&[], |ends| &self.indices[ends[0] as usize..ends[1] as usize])
+    }
 }
 
 /// One flow at one point.
@@ -63,7 +92,7 @@ impl<'a> History<'a> {
     /// The same, each with its place among all that the point kept.
     pub(super) fn numbered_in(self, window: Window) -> impl DoubleEndedIterator<Item = (u32, &'a PacketRecord)> + Clone {
         let all = &self.log.zoom.packets;
-        let own = self.log.by_flow.get_or_init(|| index_by_flow(all)).get(self.flow as usize).map_or(&[][..], Vec::as_slice);
+        let own = self.log.by_flow.get_or_init(|| ByFlow::new(all)).of(self.flow);
         window.slice(own, |at| Window::at(all[*at as usize].time)).iter().map(|at| (*at, &all[*at as usize]))
     }
 

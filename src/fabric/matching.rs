@@ -2,7 +2,7 @@
 
 use super::PointId;
 use super::flows::{Flow, Flows, Sighting, SightingId};
-use super::history::index_by_flow;
+use super::history::ByFlow;
 use crate::base::ids::IdVec;
 use crate::base::time::Nanos;
 use crate::base::{index, median};
@@ -83,7 +83,7 @@ fn transits(mut before: &[Seen], after: &[Seen]) -> Vec<Transit> {
 /// A point's kept packets and samples, by flow.
 struct PointIndex<'a> {
     facts: &'a PointFacts,
-    packets: Vec<Vec<u32>>,
+    packets: ByFlow,
     samples: Vec<(u32, Seen)>,
 }
 
@@ -94,12 +94,11 @@ impl<'a> PointIndex<'a> {
         });
         let mut samples: Vec<_> = samples.collect();
         samples.sort_unstable();
-        Self { facts, packets: index_by_flow(&facts.zoom.packets), samples }
+        Self { facts, packets: ByFlow::new(&facts.zoom.packets), samples }
     }
 
     fn seen(&self, sighting: &Sighting) -> Vec<Seen> {
-        let packets =
-            self.packets.get(sighting.index as usize).into_iter().flatten().map(|at| &self.facts.zoom.packets[*at as usize]);
+        let packets = self.packets.of(sighting.index).iter().map(|at| &self.facts.zoom.packets[*at as usize]);
         let zoomed = packets.filter(|packet| packet.kind != PacketKind::Cnp).map(|packet| Seen {
             identity: (packet.kind.is_response(), packet.psn.get()),
             time: packet.time,

@@ -48,6 +48,7 @@ use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
+use crate::base::return_freed_memory;
 use crate::base::time::{Nanos, Window};
 use crate::config::{Inventory, Policy, Topology};
 use crate::model::{Evidence, Name};
@@ -56,6 +57,7 @@ use directions::DirectionFacts;
 use flows::Flows;
 
 use queues::QueueFacts;
+use rayon::prelude::*;
 
 /// What the user says about the fabric and the captures.
 #[derive(Default)]
@@ -110,6 +112,7 @@ pub struct Remains {
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
+        return_freed_memory(observed.iter().map(|point| point.flows.len()).sum());
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);
@@ -149,7 +152,16 @@ impl Fabric {
     /// Frees all detail over time.
     pub fn into_remains(self) -> Remains {
         let label = |point: Point| (point.name, point.lanes.iter().map(|lane| lane.key).collect());
-        Remains { flows: self.flows, names: self.names, points: self.points.into_iter().map(label).collect() }
+        let Self { mut flows, names, points, directions, queues, .. } = self;
+        let points = points.into_iter().map(label).collect();
+        drop((directions, queues));
+        flows
+            .par_iter_mut()
+            .with_min_len(1024)
+            .flat_map_iter(|flow| &mut flow.sightings)
+            .for_each(|seen| seen.facts.forget_times());
+        return_freed_memory(flows.len());
+        Remains { flows, names, points }
     }
 
     pub fn policy(&self) -> &Policy {

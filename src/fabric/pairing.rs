@@ -74,7 +74,9 @@ pub(super) fn pair(flows: &mut Flows, points: &crate::base::ids::IdVec<super::Po
     super::asymmetric::pair(flows, points);
     pair_by_elimination(flows);
     number(flows);
-    let answers = |flow: &Flow| flows.reverse_of(flow).map(Flow::carried).unwrap_or_default();
+    let answers = |flow: &Flow| {
+        flows.reverse_of(flow).map(Flow::carried).map(|answers| (answers.cnps, answers.naks > 0)).unwrap_or_default()
+    };
     let answers: Vec<_> = flows.par_iter().with_min_len(1024).map(answers).collect();
-    flows.iter_mut().zip(answers).for_each(|(flow, answers)| flow.answers = answers);
+    flows.iter_mut().zip(answers).for_each(|(flow, answers)| (flow.cnps, flow.has_naks) = answers);
 }

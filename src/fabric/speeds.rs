@@ -3,7 +3,7 @@
 use super::{Direction, Fabric};
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
-use crate::observations::SpeedSource;
+use crate::observations::{PacketRecord, SpeedSource};
 use rayon::prelude::*;
 
 /// Rates are taken over this many times the stamps' error, which then costs a tenth at most.
@@ -16,10 +16,14 @@ const AT_LINE_RATE: f64 = 0.93;
 
 /// The highest rate that a direction surely kept up for `length`.
 pub(super) fn peak_rate(direction: Direction<'_>, length: Nanos, jitter: Nanos) -> BitRate {
-    let (mut tail, mut bytes, mut most) = (direction.packets_in(Window::ALL).peekable(), 0u64, 0);
-    for packet in direction.packets_in(Window::ALL) {
-        while let Some(old) = tail.next_if(|old| packet.time - old.time > length) {
-            bytes -= u64::from(old.wire);
+    let is_own: Vec<bool> =
+        (0..direction.point().lanes.len()).map(|lane| direction.lane_ids.binary_search(&lane).is_ok()).collect();
+    let own_bytes = |packet: &PacketRecord| if is_own[usize::from(packet.lane)] { u64::from(packet.wire) } else { 0 };
+    let (packets, mut oldest, mut bytes, mut most) = (direction.point().log.packets_in(Window::ALL), 0, 0, 0);
+    for packet in packets.iter().filter(|packet| is_own[usize::from(packet.lane)]) {
+        while packet.time - packets[oldest].time > length {
+            bytes -= own_bytes(&packets[oldest]);
+            oldest += 1;
         }
         most = most.max(bytes);
         bytes += u64::from(packet.wire);
@@ -52,7 +56,7 @@ fn speed_of(link: [Direction<'_>; 2]) -> LinkSpeed {
         return LinkSpeed { speed: point.speed, is_guess: false, overruled: None };
     }
     let jitter = if is_matched { point.jitter } else { UNCHECKED_JITTER };
-    let peak = link.map(|direction| peak_rate(direction, jitter * JITTERS, jitter)).into_iter().max().unwrap_or_default();
+    let peak = link.into_par_iter().map(|direction| peak_rate(direction, jitter * JITTERS, jitter)).max().unwrap_or_default();
     let least = BitRate::STANDARD.into_iter().find(|speed| *speed >= peak);
     let is_shown = least.is_some_and(|least| link.iter().any(|direction| drains_at(*direction, least)));
     // In a session, the file's speed is the collector's, and the spacing of frames is that of the fastest port.

@@ -112,7 +112,7 @@ fn last_silence(queue: Queue<'_>) -> Option<Span> {
         queue.flows().filter(|(_, seen)| seen.facts.sent.ends_mid_message && seen.facts.sent.last_data + CUT_OFF >= last);
     let (_, witness) = cut_off.nth(1)?;
     let frame = queue.fabric.history(witness).packets_in(Window::ALL).next_back().map(PacketRecord::frame);
-    (end - last > CUT_OFF * 4).then(|| Span::new(Window::new(last, end), frame.unwrap_or(witness.facts.sent.first_data)))
+    (end - last > CUT_OFF * 4).then(|| Span::new(Window::new(last, end), frame.unwrap_or(witness.facts.opening())))
 }
 
 /// Silences in the middle of a message. Where the next switch is in sight, it must have been crowded too.

@@ -56,7 +56,7 @@ impl Receiver {
 
 pub(super) fn measure(fabric: &Fabric) -> BTreeMap<Addr, Receiver> {
     let mut receivers: BTreeMap<Addr, Receiver> = BTreeMap::new();
-    for flow in fabric.flows.with_data().filter(|flow| flow.answers.cnps > 0) {
+    for flow in fabric.flows.with_data().filter(|flow| flow.cnps > 0) {
         if let Some(back) = fabric.flows.reverse_of(flow) {
             receivers.entry(flow.key.dst).or_default().add(fabric, flow, back);
         }

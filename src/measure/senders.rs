@@ -184,12 +184,12 @@ fn ignoring(direction: Direction<'_>, warned: &[Warned<'_>]) -> Option<Ignoring>
 
 pub(super) fn measure(fabric: &Fabric) -> BTreeMap<Addr, Sender> {
     let mut senders: BTreeMap<Addr, Sender> = BTreeMap::new();
-    for flow in fabric.flows.with_data().filter(|flow| flow.answers.cnps > 0) {
-        senders.entry(flow.key.src).or_default().cnps += flow.answers.cnps;
+    for flow in fabric.flows.with_data().filter(|flow| flow.cnps > 0) {
+        senders.entry(flow.key.src).or_default().cnps += flow.cnps;
     }
     // Beyond the first switch, queues and not the sender set the spacing.
     for direction in fabric.directions().filter(|direction| direction.tail().is_host && !direction.point().is_sampled()) {
-        let with_cnps = || direction.flows().filter(|(flow, _)| flow.has_data && flow.answers.cnps > 0);
+        let with_cnps = || direction.flows().filter(|(flow, _)| flow.has_data && flow.cnps > 0);
         let Some(sender) = with_cnps().next().and_then(|(first, _)| senders.get_mut(&first.key.src)) else { continue };
         let uplink = direction.point().quality.has_wire_time().then(|| Uplink::of(direction)).flatten();
         let warned = with_cnps().filter_map(|(flow, seen)| {

@@ -69,13 +69,13 @@ pub struct FlowRow {
     pub loss_events: Option<u64>,
     /// Payload that was sent again although it had passed before.
     pub wasted_bytes: Option<u64>,
-    pub recovery_ns: Option<Distribution>,
+    pub recovery_ns: Option<Box<Distribution>>,
     pub naks: u64,
     pub rnr_naks: u64,
     pub cnps: u64,
     pub ce_packets: u64,
     pub ack_rtt_ns: Option<Distribution>,
-    pub read_latency_ns: Option<Distribution>,
+    pub read_latency_ns: Option<Box<Distribution>>,
     /// From a message's first packet to the ACK of its last.
     pub completion_ns: Option<Distribution>,
     /// The points that saw it, from the sender on.
@@ -86,7 +86,7 @@ pub struct FlowRow {
 pub struct Hop {
     pub point: Name,
     /// Since the point before, with the clock offset taken out.
-    pub delay_ns: Option<Distribution>,
+    pub delay_ns: Option<Box<Distribution>>,
 }
 
 pub fn end_label(name: &str, address: &str) -> String {

@@ -17,6 +17,8 @@ pub enum Detail {
     CallRows,
     /// Of the flows' histograms.
     LatencyBuckets,
+    /// The frames that show each flow's marks and CNPs.
+    EcnFrames,
 }
 
 impl Detail {
@@ -25,7 +27,7 @@ impl Detail {
         match self {
             Self::LaneBins | Self::CallRows => 1,
             Self::SpellRows | Self::Runs => 2,
-            Self::Samples | Self::FlowBins | Self::Bursts => 4,
+            Self::Samples | Self::FlowBins | Self::Bursts | Self::EcnFrames => 4,
             Self::LatencyBuckets => 16,
         }
     }
@@ -43,6 +45,9 @@ impl PointFacts {
             Detail::Bursts => flows.map(|flow| flow.sent.bursts.len()).collect(),
             Detail::Runs => {
                 lanes.flat_map(|lane| [&lane.ce, &lane.silences, &lane.slow_trips]).map(|runs| runs.all().len()).collect()
+            }
+            Detail::EcnFrames => {
+                flows.filter_map(|flow| flow.ecn.as_ref()).flat_map(|ecn| [ecn.ce.frames.len(), ecn.cnps.frames.len()]).collect()
             }
             Detail::CallRows => self.mounts.iter().map(|mount| mount.calls.len()).collect(),
             Detail::LatencyBuckets => flows
@@ -83,6 +88,11 @@ impl PointFacts {
             Detail::Runs => {
                 let runs = self.lanes.iter_mut().flat_map(|lane| [&mut lane.ce, &mut lane.silences, &mut lane.slow_trips]);
                 runs.for_each(|runs| runs.keep_longest(longest.max(1)));
+            }
+            Detail::EcnFrames => {
+                let signals =
+                    self.flows.iter_mut().filter_map(|flow| flow.ecn.as_deref_mut()).flat_map(|ecn| [&mut ecn.ce, &mut ecn.cnps]);
+                signals.for_each(crate::base::frame::Events::abridge);
             }
             Detail::CallRows => {
                 while self.mounts.iter_mut().map(super::MountFacts::thin).sum::<usize>() > room {}

@@ -192,8 +192,19 @@ impl FlowFacts {
         self.sent.0.is_some()
     }
 
+    /// Its first frame with data, or its first if it only answers.
+    pub fn opening(&self) -> FrameRef {
+        if self.is_flow() { self.sent.first_data } else { self.first }
+    }
+
     pub fn dscp(&self) -> Option<u8> {
         self.sent.classes.iter().max_by_key(|(dscp, packets)| (*packets, *dscp)).map(|(dscp, _)| *dscp)
+    }
+
+    /// Frees what tells when things happened, and keeps the counts.
+    pub fn forget_times(&mut self) {
+        (self.bins, self.ecn) = Default::default();
+        self.sent.0.iter_mut().for_each(|sent| sent.bursts = Vec::new());
     }
 
     pub fn trouble_mut(&mut self) -> &mut Trouble {

@@ -91,7 +91,7 @@ fn beyond(root: Queue<'_>, windows: &Intervals) -> Beyond {
     let mut senders: BTreeMap<Addr, BTreeSet<Addr>> = BTreeMap::new();
     flows.clone().for_each(|flow| _ = senders.entry(flow.key.dst).or_default().insert(flow.key.src));
     let fan_ins = senders.iter().map(|(receiver, senders)| (*receiver, senders.len()));
-    let marked_later = flows.clone().filter(|flow| flow.answers.cnps > flow.most(|facts| facts.sent.traffic.ce));
+    let marked_later = flows.clone().filter(|flow| flow.cnps > flow.most(|facts| facts.sent.traffic.ce));
     Beyond {
         stalled_flows: flows.count(),
         receivers: senders.len(),
@@ -198,7 +198,7 @@ fn cite(fabric: &Fabric, incident: &Incident, proof: &mut Proof) {
     let on_root = |queue: QueueId| incident.tree.roots().any(|root| root == queue);
     for share in incident.episodes[0].culprits().iter().take(4) {
         let first_ever =
-            || fabric.flows[share.flow].sightings.iter().find(|seen| on_root(seen.queue)).map(|seen| seen.facts.sent.first_data);
+            || fabric.flows[share.flow].sightings.iter().find(|seen| on_root(seen.queue)).map(|seen| seen.facts.opening());
         proof.cite(share.first.or_else(first_ever), Shows::CulpritOnRoot);
     }
 }

@@ -146,7 +146,7 @@ impl Proof {
         for flow in flows {
             self.point.get_or_insert(flow.fullest().point);
             self.span(flow.life);
-            self.cite([flow.fullest().facts.sent.first_data], shows);
+            self.cite([flow.fullest().facts.opening()], shows);
             self.flows.push(flow.id);
         }
     }

@@ -35,10 +35,11 @@ struct Context<'a> {
     hops: &'a HopLatencies,
 }
 
-fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<FlowNumber>) -> FlowRow {
+fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, reverse: Option<&Flow>) -> FlowRow {
     let Sighting { point, is_sampled, facts, .. } = flow.fullest();
     let (_, lanes) = &context.points[*point];
-    let (answers, life) = (if flow.has_data { flow.answers } else { flow.carried() }, flow.life);
+    let (answers, life) =
+        (if flow.has_data { reverse.map(Flow::carried).unwrap_or_default() } else { flow.carried() }, flow.life);
     let most = |count: fn(&FlowFacts) -> u64| flow.most(count);
     let nearest = |histogram: fn(&FlowFacts) -> &Histogram| Distribution::of(histogram(&flow.nearest(histogram)?.facts));
     // Samples say nothing about sequence.
@@ -49,7 +50,7 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<Flow
     let payload_bytes = most(|facts| facts.sent.traffic.payload_bytes);
     let hop = |(nth, sighting): (usize, &Sighting)| Hop {
         point: context.points[sighting.point].0.clone(),
-        delay_ns: context.hops.get(&(flow.id, nth)).copied(),
+        delay_ns: context.hops.get(&(flow.id, nth)).copied().map(Box::new),
     };
     FlowRow {
         id,
@@ -59,7 +60,7 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<Flow
         dst_name: context.names.host(flow.key.dst),
         dst_qpn: flow.key.dst_qpn.0,
         src_qpn: flow.src_qpn.map(|qpn| qpn.0),
-        opposite,
+        opposite: flow.src_qpn.and_then(|_| reverse?.number),
         transport: facts.service.name().into(),
         network: facts.network,
         dscp: facts
@@ -90,13 +91,13 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<Flow
         reordered_packets: sequenced(trouble.map_or(0, |trouble| trouble.reordered.count)),
         loss_events: sequenced(trouble.map_or(0, |trouble| trouble.losses.count)),
         wasted_bytes: worst(|trouble| trouble.wasted_bytes),
-        recovery_ns: trouble.and_then(|trouble| Distribution::of(&trouble.recovery_times)),
+        recovery_ns: trouble.and_then(|trouble| Distribution::of(&trouble.recovery_times)).map(Box::new),
         naks: answers.naks,
         rnr_naks: answers.rnr_naks,
         cnps: answers.cnps,
         ce_packets: most(|facts| facts.sent.traffic.ce),
         ack_rtt_ns: nearest(|facts| &facts.sent.ack_rtt),
-        read_latency_ns: nearest(|facts| &facts.sent.read_latency),
+        read_latency_ns: nearest(|facts| &facts.sent.read_latency).map(Box::new),
         completion_ns: nearest(|facts| &facts.sent.completion),
         path: flow.sightings.iter().enumerate().map(hop).collect(),
     }
@@ -105,13 +106,12 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, opposite: Option<Flow
 /// Takes the fabric apart on the way, so that its detail and the rows are not in memory together.
 pub(super) fn rows(fabric: Fabric, listed: &Listed, roles: &IdVec<FlowId, Role>, hops: &HopLatencies) -> Vec<FlowRow> {
     let Remains { flows, names, points } = fabric.into_remains();
-    crate::base::return_freed_memory();
+
     let context = Context { names: &names, points: &points, roles, hops };
-    let row = |&(number, id): &(FlowNumber, FlowId)| {
-        let flow = &flows[id];
-        row(&context, flow, number, flow.src_qpn.and_then(|_| flows.reverse_of(flow)?.number))
-    };
+    let row = |&(number, id): &(FlowNumber, FlowId)| row(&context, &flows[id], number, flows.reverse_of(&flows[id]));
     let rows = listed.0.par_iter().with_min_len(512).map(row).collect();
+    let directions = flows.len();
     Vec::from_iter(flows).into_par_iter().with_min_len(512).for_each(drop);
+    crate::base::return_freed_memory(directions);
     rows
 }

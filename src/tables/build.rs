@@ -14,7 +14,7 @@ pub(super) fn flows(rows: &[FlowRow]) -> PolarsResult<DataFrame> {
         retransmitted_packets: f.retransmitted_packets, missing_packets: f.missing_packets, reordered_packets: f.reordered_packets,
         loss_events: f.loss_events, wasted_bytes: f.wasted_bytes, naks: f.naks, rnr_naks: f.rnr_naks, cnps: f.cnps, ce_packets: f.ce_packets,
         ack_rtt_p50_ns: f.ack_rtt_ns.map(|d| d.p50), ack_rtt_p99_ns: f.ack_rtt_ns.map(|d| d.p99), ack_rtt_max_ns: f.ack_rtt_ns.map(|d| d.max),
-        read_latency_p50_ns: f.read_latency_ns.map(|d| d.p50), read_latency_p99_ns: f.read_latency_ns.map(|d| d.p99),
+        read_latency_p50_ns: f.read_latency_ns.as_ref().map(|d| d.p50), read_latency_p99_ns: f.read_latency_ns.as_ref().map(|d| d.p99),
         completion_p50_ns: f.completion_ns.map(|d| d.p50), completion_p99_ns: f.completion_ns.map(|d| d.p99),
     )
 }

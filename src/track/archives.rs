@@ -33,10 +33,15 @@ impl Archives {
     /// The points run side by side between two counts.
     pub fn play(&mut self) {
         for _ in 0..std::mem::take(&mut self.counts) {
-            self.by_point.par_iter_mut().for_each(Archive::play);
+            self.play_to_next_count();
             self.keep_within_room();
         }
-        self.by_point.par_iter_mut().for_each(Archive::play);
+        self.play_to_next_count();
+    }
+
+    fn play_to_next_count(&mut self) {
+        let most_packets = self.limit + self.count_every();
+        self.by_point.par_iter_mut().for_each(|archive| archive.play(most_packets));
     }
 
     fn keep_within_room(&mut self) {

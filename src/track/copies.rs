@@ -1,6 +1,7 @@
 //! Mirror copies of the packets that PSNs cannot sort out: ACKs, CNPs, datagrams.
 
 use crate::base::time::Nanos;
+use smallvec::SmallVec;
 
 /// The longest that a switch holds a packet between its ingress and its egress mirror.
 pub(super) const COPY_DELAY: Nanos = Nanos::millis(1);
@@ -35,29 +36,29 @@ pub(super) struct Print {
 /// The latest such packets of one direction that have not been seen twice.
 #[derive(Default)]
 pub(super) struct Recent {
-    prints: [Option<Print>; REMEMBERED],
-    next: u8,
+    prints: SmallVec<[Print; 1]>,
     /// For other packets, and for CNPs.
+    last_ids: [Option<u16>; 2],
     ids_vary: [bool; 2],
 }
 
 impl Recent {
     /// Such packets are often truly repeated, so equal bytes alone do not make a copy.
     pub fn original_of(&mut self, print: Print, doubling: bool) -> Option<Print> {
-        let ids_vary = &mut self.ids_vary[usize::from(print.is_cnp)];
-        for slot in &mut self.prints {
-            let Some(seen) = slot.filter(|seen| seen.is_cnp == print.is_cnp) else { continue };
-            *ids_vary |= seen.ip_id != print.ip_id;
-            if seen.content == print.content
-                && seen.ip_id == print.ip_id
-                && (print.time - seen.time).abs() < COPY_DELAY
-                && (seen.ttl != print.ttl || *ids_vary || doubling)
-            {
-                return slot.take();
-            }
+        let kind = usize::from(print.is_cnp);
+        self.ids_vary[kind] |= self.last_ids[kind].replace(print.ip_id).is_some_and(|last| last != print.ip_id);
+        self.prints.retain(|seen| (print.time - seen.time).abs() < COPY_DELAY);
+        let is_original = |seen: &Print| {
+            let is_alike = (seen.is_cnp, seen.content, seen.ip_id) == (print.is_cnp, print.content, print.ip_id);
+            is_alike && (seen.ttl != print.ttl || self.ids_vary[kind] || doubling)
+        };
+        if let Some(at) = self.prints.iter().position(is_original) {
+            return Some(self.prints.remove(at));
         }
-        self.prints[usize::from(self.next)] = Some(print);
-        self.next = (self.next + 1) % REMEMBERED as u8;
+        if self.prints.len() == REMEMBERED {
+            self.prints.remove(0);
+        }
+        self.prints.push(print);
         None
     }
 }

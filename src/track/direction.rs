@@ -191,9 +191,9 @@ impl Direction {
             return;
         }
         if layout.first {
-            sending.message_start = Some(now);
+            sending.message_start.set(now);
         }
-        let Some(start) = sending.message_start.take_if(|_| layout.last) else { return };
+        let Some(start) = layout.last.then(|| sending.message_start.take()).flatten() else { return };
         sending.note_burst(Window::new(start, now), self.sent.to_mut(), burst_room);
         if layout.service.is_reliable() && matches!(layout.operation, Operation::Send | Operation::Write | Operation::Atomic) {
             sending.await_ack(self.requests.next() - 1, start, self.peer.is_some());
@@ -202,7 +202,7 @@ impl Direction {
 
     /// After a gap, the last packet of a message may not belong to the first that was seen.
     pub fn forget_message(&mut self) {
-        self.sending().message_start = None;
+        self.sending().message_start.set(None);
     }
 
     /// A response acknowledges `position`. Returns the round trip, where it is unambiguous.
@@ -214,9 +214,10 @@ impl Direction {
             }
             while let Some(&(_, payload)) = sending.size_records.first().filter(|(at, _)| self.requests.is_acknowledged(*at)) {
                 self.sent.to_mut().largest_acked = Some(payload);
-                sending.size_records.remove(0);
+                sending.size_records = sending.size_records[1..].into();
             }
-            if sending.marked.take_if(|marked| *marked <= position).is_some() {
+            if sending.marked.get().is_some_and(|marked| marked <= position) {
+                sending.marked.set(None);
                 self.facts.ecn_mut().ce_delivered = true;
             }
         }

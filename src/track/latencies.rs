@@ -7,6 +7,8 @@ use super::direction::Direction;
 use crate::base::time::Nanos;
 
 const BATCH: usize = 1 << 13;
+/// With many flows, this many samples for each direction take less memory than their histograms.
+const PER_DIRECTION: usize = 4;
 /// The rest of a word holds the direction and the kind. 2^43 ns are 2.4 hours.
 const VALUE_BITS: u32 = 43;
 const VALUE_MASK: u64 = (1 << VALUE_BITS) - 1;
@@ -29,16 +31,17 @@ impl Latencies {
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= BATCH
+    pub fn is_full(&self, directions: usize) -> bool {
+        self.0.len() >= BATCH.max(directions * PER_DIRECTION)
     }
 
     pub fn flush(&mut self, directions: &mut [Direction]) {
         self.0.sort_unstable();
         for same in self.0.chunk_by(|a, b| a >> VALUE_BITS == b >> VALUE_BITS) {
-            let (owner, values) = (same[0] >> VALUE_BITS, same.iter().map(|word| word & VALUE_MASK));
+            let owner = same[0] >> VALUE_BITS;
             let facts = directions[(owner >> 1) as usize].sent.to_mut();
-            if owner & 1 == Latency::RoundTrip as u64 { &mut facts.ack_rtt } else { &mut facts.completion }.add_sorted(values);
+            if owner & 1 == Latency::RoundTrip as u64 { &mut facts.ack_rtt } else { &mut facts.completion }
+                .add_sorted(same, |word| word & VALUE_MASK);
         }
         self.0.clear();
     }

@@ -50,6 +50,11 @@ impl Progress {
             (true, true) => Self::GoesOn,
         }
     }
+
+    #[inline(always)]
+    pub fn is_mid_message(self) -> bool {
+        self as u8 & 1 != 0
+    }
 }
 
 /// A plain WRITE in its turn, in half a cache line. The link's code for it needs few decisions.
@@ -77,7 +82,7 @@ impl Steady {
             wire: self.wire.into(),
             goodput: self.goodput,
             weight: 1,
-            mid_message: Some(self.progress as u8 & 1 != 0),
+            mid_message: Some(self.progress.is_mid_message()),
             resumes_message: self.progress as u8 & 2 != 0,
             in_sequence: true,
             ..Passing::default()

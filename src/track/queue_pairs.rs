@@ -55,7 +55,7 @@ pub(super) struct QueuePairs {
     /// Hashes and indices of the directions.
     table: HashTable<(u64, u32)>,
     /// The direction that the packet in hand probably has.
-    pub guess: u32,
+    guess: u32,
     /// By the flow's own direction, the stations and the TTL.
     further_passes: FxHashMap<(u32, [Station; 2], u8), u32>,
     latencies: Latencies,
@@ -385,11 +385,11 @@ impl QueuePairs {
         direction.facts.ecn_mut().ce.add_many(weight, frame);
         let position = direction.requests.next() - 1;
         let sending = direction.sending();
-        sending.marked.get_or_insert(position);
-        if sending.last_cnp.is_none_or(|cnp| frame.time - cnp > CNP_PACING) {
+        sending.marked.set(sending.marked.get().unwrap_or(position));
+        if sending.last_cnp.get().is_none_or(|cnp| frame.time - cnp > CNP_PACING) {
             // A mark that got no CNP is not the start of a very slow one.
-            sending.awaiting_cnp =
-                sending.awaiting_cnp.filter(|since| frame.time - *since < Nanos::millis(10)).or(Some(frame.time));
+            let earlier = sending.awaiting_cnp.get().filter(|since| frame.time - *since < Nanos::millis(10));
+            sending.awaiting_cnp.set(earlier.unwrap_or(frame.time));
         }
         let load = self.series.load(frame.time, id, &mut direction.cursor);
         load.ce = load.ce.saturating_add(weight as u32);

@@ -2,11 +2,12 @@
 
 use super::psn::Position;
 use crate::base::frame::FrameRef;
+use crate::base::slim::Slim;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{Messages, SentFacts};
 use rocescope_parsers::opcode::{Layout, Operation};
-use smallvec::SmallVec;
 use std::collections::VecDeque;
+use thin_vec::ThinVec;
 
 /// Messages awaiting their ACK, and the fewer kept while no ACK is in sight.
 const MESSAGES: usize = 4096;
@@ -30,21 +31,21 @@ pub(super) struct Sending {
     /// SENDs and WRITEs whose first packet was seen, and whose last.
     begun: [u64; 2],
     ended: [u64; 2],
-    pub message_start: Option<Nanos>,
-    burst: Option<Window>,
+    pub message_start: Slim<Nanos>,
+    burst: Slim<Window>,
     /// The last position and the start of each message that awaits its ACK: the oldest, and the rest.
-    oldest_message: Option<(Position, Nanos)>,
+    oldest_message: Slim<(Position, Nanos)>,
     #[expect(clippy::box_collection, reason = "many flows never have two messages in flight")]
     later_messages: Option<Box<VecDeque<(Position, Nanos)>>>,
     /// The last packet of a message that asked for an ACK.
     pub last_ask: FrameRef,
     /// Each packet that was larger than all before it, until it is acknowledged.
-    pub size_records: SmallVec<[(Position, u16); 1]>,
+    pub size_records: ThinVec<(Position, u16)>,
     /// The first marked packet that no ACK has covered yet.
-    pub marked: Option<Position>,
+    pub marked: Slim<Position>,
     /// A mark that came long enough after the last CNP to expect a prompt one.
-    pub awaiting_cnp: Option<Nanos>,
-    pub last_cnp: Option<Nanos>,
+    pub awaiting_cnp: Slim<Nanos>,
+    pub last_cnp: Slim<Nanos>,
 }
 
 impl Sending {
@@ -66,49 +67,50 @@ impl Sending {
         if self.size_records.len() == SIZE_RECORDS {
             self.size_records.remove(1);
         }
+        self.size_records.reserve_exact(1);
         self.size_records.push((position, payload));
     }
 
     pub fn note_burst(&mut self, message: Window, facts: &mut SentFacts, room: &mut BurstRoom) {
-        match &mut self.burst {
+        match self.burst.get() {
             _ if facts.bursts_cut => {}
             Some(open) if message.start - open.end <= BURST_GAP.max(open.len().min(message.len() * 4) / 4) => {
-                open.end = message.end;
+                self.burst.set(Window { end: message.end, ..open });
             }
             _ if facts.bursts.len() >= OWN_BURSTS && room.used >= room.limit => facts.bursts_cut = true,
             open => {
                 room.used += usize::from(facts.bursts.len() >= OWN_BURSTS);
-                facts.bursts.extend(open.replace(message));
+                facts.bursts.extend(open);
+                self.burst.set(message);
             }
         }
     }
 
     pub fn await_ack(&mut self, last: Position, start: Nanos, is_paired: bool) {
-        if self.oldest_message.is_none() {
-            self.oldest_message = Some((last, start));
-            return;
+        if self.oldest_message.get().is_none() {
+            return self.oldest_message.set((last, start));
         }
         let later = self.later_messages.get_or_insert_default();
         if later.len() >= if is_paired { MESSAGES } else { UNPAIRED_MESSAGES } {
-            self.oldest_message = later.pop_front();
+            self.oldest_message.set(later.pop_front());
         }
         later.push_back((last, start));
     }
 
     /// The start of the oldest message, if an ACK of `position` completes it.
     pub fn complete(&mut self, position: Position) -> Option<Nanos> {
-        let (_, start) = self.oldest_message.filter(|(last, _)| *last <= position)?;
-        self.oldest_message = self.later_messages.as_mut().and_then(|later| later.pop_front());
+        let (_, start) = self.oldest_message.get().filter(|(last, _)| *last <= position)?;
+        self.oldest_message.set(self.later_messages.as_mut().and_then(|later| later.pop_front()));
         Some(start)
     }
 
     pub fn awaited_messages(&self) -> u64 {
-        u64::from(self.oldest_message.is_some()) + self.later_messages.as_ref().map_or(0, |later| later.len() as u64)
+        u64::from(self.oldest_message.get().is_some()) + self.later_messages.as_ref().map_or(0, |later| later.len() as u64)
     }
 
     /// Drops what awaits an ACK that will not come.
     pub fn forget_connection(&mut self) {
-        self.oldest_message = None;
+        self.oldest_message.set(None);
         self.later_messages = None;
         self.size_records.clear();
     }
@@ -117,6 +119,6 @@ impl Sending {
         // The capture may have missed either end of a message.
         facts.messages.send += self.begun[0].max(self.ended[0]);
         facts.messages.write += self.begun[1].max(self.ended[1]);
-        facts.bursts.extend(self.burst);
+        facts.bursts.extend(self.burst.get());
     }
 }

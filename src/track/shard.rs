@@ -11,7 +11,7 @@ use super::switch::Switch;
 use super::unread::Tally;
 use crate::base::budgets::Budgets;
 use crate::base::rate::FRAME_OVERHEAD;
-use crate::decode::{Body, Brief, Gist, Network, Packet, Rdma, Unread};
+use crate::decode::{Body, Brief, Network, Packet, Rdma, Unread};
 use crate::ingest::{Arrival, Round};
 use crate::observations::Counts;
 use rocescope_parsers::cm;
@@ -59,32 +59,19 @@ impl Shard {
     pub fn track(&mut self, round: &Round, inbox: &[Brief], outbox: &mut Outbox) {
         outbox.notices.clear();
         outbox.steady.clear();
-        let guesses: Vec<u32> = inbox.iter().map(|brief| self.queue_pairs.guess(brief.flow_hash)).collect();
-        let mut passes_once = self.passes_once();
-        outbox.steady.extend(inbox.iter().zip(&guesses).enumerate().map(|(at, (brief, &guess))| {
-            self.queue_pairs.look_ahead(round, inbox, &guesses, at);
-            self.longest_cut = self.longest_cut.max(brief.cut_to);
-            if let Gist::Write(write) = &brief.gist
-                && passes_once
-                && let Some(steady) = self.queue_pairs.take_steady(guess, brief.flow_hash, round.frame(brief), write)
-            {
-                return Some(steady);
-            }
-            self.queue_pairs.guess = guess;
+        let guesses = self.queue_pairs.guesses(round, inbox);
+        loop {
+            self.queue_pairs.take_while_steady(round, inbox, &guesses, &self.lanes, &mut outbox.steady);
+            let Some(brief) = inbox.get(outbox.steady.len()) else { break };
             self.take(round, brief, &mut outbox.notices);
-            passes_once = self.passes_once();
-            None
-        }));
+            outbox.steady.push(None);
+        }
+        self.longest_cut = inbox.iter().map(|brief| brief.cut_to).fold(self.longest_cut, u16::max);
         self.counts.rdma += (outbox.steady.len() - outbox.notices.len()) as u64;
         self.packets += inbox.len() as u64;
         inbox.last().into_iter().for_each(|last| self.queue_pairs.retire_idle(last.time));
         outbox.new_lanes = self.lanes.list[self.announced_lanes..].to_vec();
         self.announced_lanes = self.lanes.list.len();
-    }
-
-    /// No flow has been seen to pass the point twice.
-    fn passes_once(&self) -> bool {
-        !self.lanes.is_split && !self.queue_pairs.has_further_passes()
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@ use super::queue_pairs::Usage;
 use super::routing::Routed;
 use super::shard::Shard;
 use crate::base::budgets::Budgets;
-use crate::base::series::widen_together;
+use crate::base::series::{Keys, widen_together};
 use rayon::prelude::*;
 
 struct Member {
@@ -21,7 +21,7 @@ struct Member {
 struct Pooled {
     shards: usize,
     queue_pairs: Usage,
-    flows_with_bins: usize,
+    flows_with_bins: Keys,
     bins: usize,
     call_rows: usize,
     carries_several_ports: bool,
@@ -68,7 +68,7 @@ impl<'a> Shards<'a> {
             let all = &mut points[*point];
             all.shards += 1;
             all.queue_pairs += shard.queue_pairs.usage();
-            all.flows_with_bins += shard.queue_pairs.series.keys();
+            all.flows_with_bins += shard.queue_pairs.series.keys;
             all.bins += shard.queue_pairs.series.bins();
             all.call_rows += shard.storage.rows();
             all.carries_several_ports |= shard.lanes.is_split;

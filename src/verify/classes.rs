@@ -186,7 +186,7 @@ impl Inspector<'_> {
                 Outcome::judged(
                     mtu >= wanted,
                     format!("path MTU {mtu}"),
-                    [self.fabric.evidence(facts.sent.first_data, "flow with the smallest path MTU")],
+                    [self.fabric.evidence(facts.opening(), "flow with the smallest path MTU")],
                 )
             },
         );

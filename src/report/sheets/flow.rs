@@ -21,13 +21,13 @@ fn worst_first(report: &Report, most: usize) -> Vec<&FlowRow> {
 }
 
 pub fn list(report: &Report, most: usize) -> Sheet {
-    let latency = |f: &FlowRow| f.ack_rtt_ns.or(f.read_latency_ns);
+    let latency = |f: &FlowRow| f.ack_rtt_ns.or(f.read_latency_ns.as_deref().copied());
     let sheet = sheet!("Flows", worst_first(report, most), most, |f|
         "Id": link(f.id), "From": words(&f.ends()[0]), "To": words(&f.ends()[1]), "QP": Cell { text: queue_pair(f.dst_qpn), ..f.dst_qpn.into() },
         "Type": words(&f.transport), "DSCP": f.dscp, "Role": words(<&str>::from(f.role)), "Payload": Bytes(f.payload_bytes),
         "Goodput": f.goodput_bps, "RTT p50": latency(f).map(Distribution::median_time), "RTT p99": latency(f).map(Distribution::tail_time),
         "Resent": f.retransmitted_packets, "Missed": f.missing_packets, "NAK": f.naks + f.rnr_naks, "CE": f.ce_packets, "CNP": f.cnps,
-        "Slowest hop (p99)": f.path.iter().filter_map(|hop| Some((hop.delay_ns?.tail_time(), &hop.point))).max()
+        "Slowest hop (p99)": f.path.iter().filter_map(|hop| Some((hop.delay_ns.as_ref()?.tail_time(), &hop.point))).max()
             .map(|(time, point)| Cell { value: Some(time.float()), ..words(format!("{time} to {point}")) }),
     );
     Sheet { total: report.flows.len(), ..sheet }
@@ -142,18 +142,18 @@ fn part_in(finding: &Finding, flow: &FlowRow) -> Option<String> {
 pub fn tables(flow: &FlowRow, life: Option<&Life>) -> [Sheet; 2] {
     let time = |nanos: u64| Nanos(nanos.cast_signed());
     let hops: Vec<_> = flow.path.iter().enumerate().collect();
-    let wait = |delays: Option<Distribution>, delay: fn(Distribution) -> u64| {
-        delays.map(|delays| time(delay(delays).saturating_sub(delays.min)))
+    let wait = |delays: Option<&Distribution>, delay: fn(Distribution) -> u64| {
+        delays.map(|delays| time(delay(*delays).saturating_sub(delays.min)))
     };
     let path = sheet!("Path, and the wait before each point", hops, usize::MAX, |h|
-        "Point": words(&h.1.point), "Fastest": h.1.delay_ns.map(|d| time(d.min)), "Median wait": wait(h.1.delay_ns, |d| d.p50),
-        "p99 wait": wait(h.1.delay_ns, |d| d.p99), "Longest wait": wait(h.1.delay_ns, |d| d.max), "Paused": life.and_then(|life| life.paused_ns[h.0]),
+        "Point": words(&h.1.point), "Fastest": h.1.delay_ns.as_deref().map(|d| time(d.min)), "Median wait": wait(h.1.delay_ns.as_deref(), |d| d.p50),
+        "p99 wait": wait(h.1.delay_ns.as_deref(), |d| d.p99), "Longest wait": wait(h.1.delay_ns.as_deref(), |d| d.max), "Paused": life.and_then(|life| life.paused_ns[h.0]),
     );
     let kinds = [
         ("Message completion", flow.completion_ns),
         ("ACK round trip", flow.ack_rtt_ns),
-        ("READ", flow.read_latency_ns),
-        ("Recovery from a loss", flow.recovery_ns),
+        ("READ", flow.read_latency_ns.as_deref().copied()),
+        ("Recovery from a loss", flow.recovery_ns.as_deref().copied()),
     ];
     let measured: Vec<_> = kinds.into_iter().filter_map(|(what, times)| Some((what, times?))).collect();
     let times = sheet!("Times", measured, usize::MAX, |t|

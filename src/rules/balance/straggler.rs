@@ -32,7 +32,7 @@ fn finding(fabric: &Fabric, ranks: &[Rank<'_>], stretches: &[(&Stretch, Behind)]
     let is_sure = |queue: &crate::fabric::Queue<'_>| !queue.is_inferred() || queue.direction().is_fed_directly();
     let paused = queues.filter(is_sure).map(|queue| queue.held.covered_in_all(&windows)).max();
     let is_paused = paused.unwrap_or_default() / rounds * 2 >= excess;
-    let is_throttled = sign == Sign::SendsSlowly && rank.flows.iter().any(|flow| flow.answers.cnps + flow.answers.naks > 0);
+    let is_throttled = sign == Sign::SendsSlowly && rank.flows.iter().any(|flow| flow.cnps > 0 || flow.has_naks);
     let proof = Proof::of_flows(rank.flows.iter().copied(), Shows::StragglersFlow);
     let proof = Proof { host: Some(rank.host), cost: Some(excess * rounds), window: windows.hull(), ..proof };
     let (host, hosts, is_held_by_network) = (rank.host, ranks.len(), is_paused || is_throttled);

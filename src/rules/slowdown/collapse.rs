@@ -57,7 +57,7 @@ pub(super) fn on_direction(direction: Direction<'_>, explained: &Intervals) -> O
     let windows: Intervals = dips.iter().map(|(dip, _)| *dip).collect();
     let mut draft = draft(direction, &windows, outliving(longest).map(|(flow, _)| flow.id).collect(), Sign::Collapse { kept });
     let last = direction.packets_in(Window::new(longest.start - slice, longest.start)).map(PacketRecord::frame).last();
-    let first_ever = || outliving(longest).next().map(|(_, seen)| seen.facts.sent.first_data);
+    let first_ever = || outliving(longest).next().map(|(_, seen)| seen.facts.opening());
     draft.proof.cite(last.or_else(first_ever), Shows::PacketBeforeCollapse);
     Some(draft)
 }

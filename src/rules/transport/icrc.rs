@@ -25,7 +25,7 @@ pub(super) fn finding(fabric: &Fabric) -> Option<Draft> {
         let damaged = flow.sightings.iter().find(|seen| bad(seen) > 0 && !rewriting[seen.point]);
         let Some((sighting, trouble)) = damaged.and_then(|seen| Some((seen, seen.trouble()?))) else { continue };
         // A receiver drops a corrupt packet. If it took them all, only the copies were changed.
-        let resent = trouble.retransmitted > 0 || flow.answers.naks > 0;
+        let resent = trouble.retransmitted > 0 || flow.has_naks;
         let accepted = sighting.facts.sent.largest_acked.is_some() && bad(sighting) > 3 && trouble.stuck.is_none();
         if resent || !(is_rewritten([sighting]) || accepted) {
             place.get_or_insert(Place::up_to(flow, sighting));

@@ -130,7 +130,7 @@ pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draf
     proof.point = common_link.or(Some(places[0].0.point()));
     let resent_share = resent as f64 / packets.max(1) as f64;
     let severity = if resent_share >= SEVERE_LOSS { Severity::Critical } else { Severity::Warning };
-    let was_asked_for = lossy.iter().any(|one| one.flow.answers.naks > 0 || reads(one.flow));
+    let was_asked_for = lossy.iter().any(|one| one.flow.has_naks || reads(one.flow));
     let recovery_times = lossy.iter().map(|one| &one.trouble.recovery_times).collect();
     let loss = TransportFault::Loss(Loss { places, common_link, resent, resent_share, wasted_bytes, recovery_times });
     Some(proof.shows(Kind::FabricLoss, severity, if was_asked_for { Confidence::Proven } else { Confidence::Likely }, loss))

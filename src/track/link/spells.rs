@@ -166,7 +166,8 @@ impl SpellFinder {
                 Some(self.cursors[share.flow as usize]).filter(|cursor| cursor.serial == *serial).map_or(0, |own| own.wire);
         }
         let largest = spell.shares.iter().map(|share| share.wire).max().unwrap_or(0);
-        let shares: Vec<FlowShare> = spell.shares.iter().filter(|share| share.wire >= largest / TINY_SHARE).copied().collect();
+        spell.shares.retain(|share| share.wire >= largest / TINY_SHARE);
+        let shares = spell.shares.clone();
         self.rows += self.found.list.push_mut(FullSpell { shares, ..*spell }).rows();
         if self.rows > self.capacity {
             self.found.drop_mildest(self.capacity / 2, |lane, length| self.unlisted[lane as usize] += length);

@@ -150,7 +150,17 @@ impl PsnSpace {
 
     #[inline(always)]
     pub fn append_unmarked(&mut self, time: Nanos, ip_id: u16, paired: bool) {
-        self.append(self.next, 1, Slot::unmarked(time, ip_id), paired);
+        let slot = Slot::unmarked(time, ip_id);
+        if self.ring.push_within(self.next, self.acked.max(self.first), slot) {
+            self.next += 1;
+        } else {
+            self.append_growing(slot, paired);
+        }
+    }
+
+    #[inline(never)]
+    fn append_growing(&mut self, slot: Slot, paired: bool) {
+        self.append(self.next, 1, slot, paired);
     }
 
     #[inline(always)]

@@ -89,6 +89,13 @@ impl Ring {
         }
     }
 
+    /// Adds the packet at `next`, unless that would cost one from `oldest` on.
+    #[inline(always)]
+    pub fn push_within(&mut self, next: Position, oldest: Position, slot: Slot) -> bool {
+        let (has_room, place) = (next - oldest < self.0.len() as i64, self.place(next));
+        self.0.get_mut(place).filter(|_| has_room).map(|free| *free = slot).is_some()
+    }
+
     /// Adds a packet at or beyond `next`, keeping those from `oldest` on if `capacity` allows.
     #[inline(always)]
     pub fn push(&mut self, next: Position, position: Position, span: u32, oldest: Position, capacity: usize, slot: Slot) {

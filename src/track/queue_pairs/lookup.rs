@@ -1,6 +1,6 @@
 //! Finds a packet's direction, and fetches the state that the next packets will need.
 //!
-//! With many flows, much of the time of tracking is cache misses. A packet's state is three
+//! With many flows, much of the time of tracking is cache misses. A packet's state is several
 //! pointers away, so each step is asked for ahead of the next.
 
 use super::QueuePairs;
@@ -13,8 +13,28 @@ use rocescope_parsers::opcode::Opcode;
 
 /// Packets between two steps: about the time that memory takes to answer.
 const STRIDE: usize = 4;
+pub const LOOK_AHEAD: usize = 3 * STRIDE + 1;
 /// Fewer directions stay in the cache by themselves.
 const CACHED_DIRECTIONS: usize = 16;
+
+/// The direction that has a packet's hash, and how much of its state the packet will touch.
+#[derive(Clone, Copy)]
+pub struct Guess {
+    pub direction: u32,
+    reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Counts,
+    Messages,
+    Facts,
+    Requester,
+}
+
+impl Guess {
+    pub(super) const NONE: Self = Self { direction: u32::MAX, reach: Reach::Counts };
+}
 
 impl QueuePairs {
     #[inline]
@@ -36,40 +56,53 @@ impl QueuePairs {
         Some(id)
     }
 
-    /// The direction that has a packet's hash. Looked up for many packets in a row, the misses overlap.
-    #[inline]
-    pub fn guess(&self, hash: u64) -> u32 {
-        self.table.find(hash, |(other, _)| *other == hash).map_or(u32::MAX, |(_, id)| *id)
+    /// One for each packet, and enough more to look ahead from the last. In a row, the lookups' misses overlap.
+    #[inline(never)]
+    pub fn guesses(&self, round: &Round, briefs: &[Brief]) -> Vec<Guess> {
+        let guess = |brief: &Brief| {
+            let reach = match brief.gist {
+                Gist::Write(write) if write.opcode == Opcode::WRITE_MIDDLE => Reach::Counts,
+                Gist::Write(_) => Reach::Messages,
+                Gist::Other => Reach::Facts,
+                Gist::Ack => Reach::Requester,
+            };
+            if !matches!(brief.gist, Gist::Write(_)) {
+                round.prefetch(brief);
+            }
+            let known = self.table.find(brief.flow_hash, |(hash, _)| *hash == brief.flow_hash);
+            Guess { direction: known.map_or(u32::MAX, |(_, id)| *id), reach }
+        };
+        briefs.iter().map(guess).chain([Guess::NONE; LOOK_AHEAD - 1]).collect()
     }
 
-    /// Takes a shard's packets and their guesses, of which that `at` is next. A wrong guess costs time and changes nothing.
+    /// Takes the guesses from the next packet on. A wrong one costs time and changes nothing.
     #[inline(always)]
-    pub fn look_ahead(&self, round: &Round, briefs: &[Brief], guesses: &[u32], at: usize) {
+    pub(super) fn look_ahead(&self, guesses: &[Guess; LOOK_AHEAD]) {
         if self.directions.len() < CACHED_DIRECTIONS {
             return;
         }
-        let ahead = |packets: usize| self.directions.get(*guesses.get(at + packets)? as usize);
-        ahead(3 * STRIDE).into_iter().for_each(Direction::prefetch);
-        let Some((direction, brief)) = ahead(2 * STRIDE).zip(briefs.get(at + 2 * STRIDE)) else { return };
-        direction.requests.prefetch();
-        self.series.prefetch(direction.cursor);
-        match brief.gist {
-            Gist::Write(write) if write.opcode == Opcode::WRITE_MIDDLE => {}
-            Gist::Write(_) => direction.prefetch_sending(),
-            Gist::Ack | Gist::Other => self.prefetch_more(round, brief, direction),
+        let [near, middle, far] = [1, 2, 3].map(|steps| guesses[steps * STRIDE]);
+        self.directions.get(far.direction as usize).into_iter().for_each(Direction::prefetch);
+        if let Some(direction) = self.directions.get(middle.direction as usize) {
+            direction.requests.prefetch();
+            self.series.prefetch(direction.cursor);
+            if middle.reach != Reach::Counts {
+                self.prefetch_more(direction, middle.reach);
+            }
         }
-        if briefs[at + STRIDE].gist == Gist::Ack {
-            self.prefetch_requester(guesses[at + STRIDE]);
+        if near.reach == Reach::Requester {
+            self.prefetch_requester(near.direction);
         }
     }
 
     #[inline(never)]
-    fn prefetch_more(&self, round: &Round, brief: &Brief, direction: &Direction) {
-        round.prefetch(brief);
-        direction.prefetch_facts();
+    fn prefetch_more(&self, direction: &Direction, reach: Reach) {
         direction.prefetch_sending();
-        direction.recent.as_deref().into_iter().for_each(prefetch);
-        direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
+        if reach != Reach::Messages {
+            direction.prefetch_facts();
+            direction.recent.as_deref().into_iter().for_each(prefetch);
+            direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
+        }
     }
 
     #[inline(never)]

@@ -44,7 +44,7 @@ impl QueuePairs {
     }
 
     fn acknowledged(&mut self, requester: u32, position: Position, now: Nanos) -> Option<Nanos> {
-        if self.latencies.is_full() {
+        if self.latencies.is_full(self.directions.len()) {
             self.latencies.flush(&mut self.directions);
         }
         self.directions[requester as usize]
@@ -155,7 +155,7 @@ impl QueuePairs {
         load.cnps = load.cnps.saturating_add(weight);
         let Some(peer) = direction.peer else { return };
         let sender = &mut self.directions[peer as usize];
-        sender.sending().last_cnp = Some(frame.time);
+        sender.sending().last_cnp.set(frame.time);
         if let Some(marked) = sender.sending().awaiting_cnp.take() {
             sender.facts.ecn_mut().ce_to_cnp.add_time(frame.time - marked);
         }
