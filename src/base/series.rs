@@ -69,13 +69,13 @@ pub fn add_up(bins: impl IntoIterator<Item = Bin>) -> Vec<Bin> {
     bins
 }
 
-/// Widens the bins of several keys alike, until `room` holds them or each has two.
+/// Widens the bins of several keys alike, until `room` holds them or each has one.
 pub fn coarsen(lists: Vec<&mut Box<[Bin]>>, room: usize) {
     let all = || lists.iter().flat_map(|bins| bins.iter());
     let alike = |bits: u32| move |a: &Bin, b: &Bin| a.window.start.0 >> bits == b.window.start.0 >> bits;
     let count = |bits: u32| lists.iter().map(|bins| bins.chunk_by(alike(bits)).count()).sum::<usize>();
     let widest_bits = all().filter_map(|bin| bin.window.len().0.checked_ilog2()).fold(FINEST_BITS, u32::max);
-    let bits = (widest_bits + 1..COARSEST_BITS).find(|bits| count(*bits) <= room.max(lists.len() * 2)).unwrap_or(COARSEST_BITS);
+    let bits = (widest_bits + 1..COARSEST_BITS).find(|bits| count(*bits) <= room.max(lists.len())).unwrap_or(COARSEST_BITS);
     // Bins of the same time keep the same edges, so that they can be added up.
     let mut edges: rustc_hash::FxHashMap<i64, Window> = rustc_hash::FxHashMap::default();
     for bin in all() {

@@ -33,6 +33,8 @@ pub(super) struct Contents {
     /// For each point, how much it has of each kind. Those go by name, so that a later version can add one.
     pub amounts: Vec<BTreeMap<String, u32>>,
     pub stretches: Vec<Stretch>,
+    /// Of queue pairs, at all its points.
+    pub directions: usize,
 }
 
 impl Contents {
@@ -56,13 +58,20 @@ fn choose_stretches(digests: &mut [Contents], room: usize) {
     ranked.into_iter().for_each(|(_, stretch)| stretch.is_wanted = true);
 }
 
+/// The facts of very many queue pairs take up to half of the detail's room.
+fn unit(directions: usize, budgets: &Budgets) -> usize {
+    let whole = budgets.digest_detail;
+    (whole * whole / directions.max(1)).clamp(whole / 2, whole)
+}
+
 /// Marks the stretches that are wanted, and returns each point's room for the other detail.
 pub(super) fn choose(digests: &mut [Contents], budgets: &Budgets) -> Vec<(Detail, usize)> {
-    choose_stretches(digests, budgets.digest_detail * PACKET_UNITS);
+    let unit = unit(digests.iter().map(|digest| digest.directions).fold(0, usize::saturating_add), budgets);
+    choose_stretches(digests, unit * PACKET_UNITS);
     let room_for = |detail: Detail| {
         let points = digests.iter().flat_map(|digest| &digest.amounts);
         let amounts = points.map(|amounts| amounts.get(detail.as_ref()).map_or(0, |amount| *amount as usize)).collect();
-        (detail, fair_share(amounts, budgets.digest_detail * detail.units()))
+        (detail, fair_share(amounts, unit * detail.units()))
     };
     Detail::iter().map(room_for).collect()
 }

@@ -55,7 +55,8 @@ pub fn write(reduction: &Reduction, out: &mut dyn Write) -> Result<()> {
     let (observations, (stretches, packets)): (_, (Vec<_>, Vec<_>)) = (observations?, stretches?.into_iter().unzip());
     let amounts =
         |point: &PointFacts| Detail::iter().map(|detail| (detail.as_ref().into(), index(point.amount(detail)))).collect();
-    let contents = Contents { amounts: reduction.points.iter().map(amounts).collect(), stretches };
+    let directions = reduction.points.iter().map(|point| point.flows.len()).sum();
+    let contents = Contents { directions, amounts: reduction.points.iter().map(amounts).collect(), stretches };
     out.write_all(Input::DIGEST_MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
     Ok([frame(&contents)?, observations].iter().chain(&packets).try_for_each(|frame| out.write_all(frame))?)

@@ -47,7 +47,7 @@ pub struct Sender {
     /// In parts per million of the rate before.
     cut_depths: Histogram,
     pub recoveries: Histogram,
-    pub ignoring: Option<Ignoring>,
+    pub ignoring: Option<Box<Ignoring>>,
 }
 
 /// A run of CNPs after which the flows that got them still filled the sender's link.
@@ -203,7 +203,7 @@ pub(super) fn measure(fabric: &Fabric) -> BTreeMap<Addr, Sender> {
         }
         // A sender that was seen to cut its rate is not deaf, however fast it recovers.
         let has_cut = sender.after_cnp.is_some_and(|after| after.cut * 10 > after.unchanged);
-        sender.ignoring = sender.ignoring.take().or_else(|| ignoring(direction, &warned)).filter(|_| !has_cut);
+        sender.ignoring = sender.ignoring.take().or_else(|| ignoring(direction, &warned).map(Box::new)).filter(|_| !has_cut);
     }
     senders
 }

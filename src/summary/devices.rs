@@ -1,13 +1,13 @@
 //! The rows about queues and NICs.
 
 use super::timelines::cells;
+use crate::base::addr::Addr;
 use crate::base::time::{Nanos, Window};
 use crate::diagnosis::Diagnosis;
 use crate::fabric::{Fabric, Passage, Queue};
 use crate::measure;
 use crate::model::{DepthStep, Distribution, NicRow, QueueRow, WatchdogRow};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 /// The deepest queues get their depth over time.
 const CHARTED: usize = 16;
@@ -81,8 +81,13 @@ pub(super) fn nics(fabric: &Fabric, diagnosis: &Diagnosis<'_>) -> Vec<NicRow> {
             recovery_ns: sender.and_then(|sender| Distribution::of(&sender.recoveries)),
         }
     };
-    let hosts: BTreeSet<_> = measured.senders.keys().chain(measured.receivers.keys()).collect();
-    let mut rows: Vec<NicRow> = hosts.into_iter().map(row).collect();
-    rows.sort_by_key(|row| Reverse(row.cnps_sent + row.cnps_received));
-    rows
+    let cnps = |host: &Addr| {
+        measured.senders.get(host).map_or(0, |sender| sender.cnps)
+            + measured.receivers.get(host).map_or(0, |receiver| receiver.cnps)
+    };
+    let mut hosts: Vec<_> =
+        measured.senders.keys().chain(measured.receivers.keys()).map(|host| (Reverse(cnps(host)), host)).collect();
+    hosts.sort_unstable();
+    hosts.dedup();
+    hosts.into_iter().map(|(_, host)| row(host)).collect()
 }

@@ -9,6 +9,7 @@ use super::point::Point;
 use super::routing::{Routed, Router};
 use super::shards::Shards;
 
+use crate::base::return_freed_memory;
 use crate::base::time::Window;
 use crate::base::timings::timed;
 use crate::ingest::{Group, Plan, Reader, Taps};
@@ -21,6 +22,7 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
     let (mut shards, mut links) = (Shards::new(&options.budgets), Links::new(archives.count_every()));
     let [mut reading, mut next] = <[Routed; 2]>::default();
     let [mut tracking, mut tracked] = <[Tracked; 2]>::default();
+    let mut directions = 0;
     while !(reader.is_done && next.order.is_empty() && tracked.order.is_empty()) {
         // Each thread begins with work that cannot be split, and the shards fill the time that is left.
         let track = || timed("shards", || shards.track(&mut next, &mut tracking));
@@ -28,6 +30,11 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         let link = || rayon::join(|| timed("links", || links.take(&mut tracked)), archive);
         rayon::join(|| router.read(&mut reader, &mut reading), link);
         links.hand_on(&mut archives);
+        // Tables that grow leave their old copies behind.
+        if shards.directions() > directions + directions / 4 {
+            directions = shards.directions();
+            return_freed_memory(directions);
+        }
         swap(&mut reading, &mut next);
         swap(&mut tracking, &mut tracked);
         for tap in &reader.taps.list[links.points()..] {

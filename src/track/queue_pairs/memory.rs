@@ -16,7 +16,7 @@ const SWEEP_EVERY: Nanos = Nanos::secs(2);
 /// What one shard has taken of its point's budgets and seen of its mirror, or all of them together.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
-    directions: usize,
+    pub directions: usize,
     bursts: usize,
     copies: Copies,
 }
