@@ -113,3 +113,16 @@ impl Events {
         self.frames.first().map(|first| Window::new(first.time, self.last))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_beyond_four_billion_keeps_its_number_and_its_order() {
+        let late = FrameId::new(FileId(99_999), 5_000_000_000).later_by(7);
+        assert_eq!((late.file(), late.number()), (FileId(99_999), 5_000_000_007));
+        assert_eq!(late.in_file(FileId(3)).number(), 5_000_000_007);
+        assert!(late < FrameId::new(FileId(100_000), 1));
+    }
+}

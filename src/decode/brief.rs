@@ -153,3 +153,59 @@ impl Brief {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::{Extent, LinkType};
+    use etherparse::{PacketBuilder, VlanId};
+    use proptest::prelude::*;
+
+    /// A WRITE Middle of 256 bytes to QPN 0x123, with PSN 0x456.
+    fn write_middle(is_tagged: bool) -> Vec<u8> {
+        let (ethernet, hosts) = (PacketBuilder::ethernet2([2; 6], [4; 6]), ([10, 0, 0, 1], [10, 0, 0, 2]));
+        let ip = if is_tagged {
+            ethernet.single_vlan(VlanId::ZERO).ipv4(hosts.0, hosts.1, 63)
+        } else {
+            ethernet.ipv4(hosts.0, hosts.1, 63)
+        };
+        let (bth, mut frame) = ([7, 0, 0xff, 0xff, 0, 0, 1, 0x23, 0, 0, 4, 0x56], Vec::new());
+        ip.udp(50_000, ROCE_PORT).write(&mut frame, &[&bth[..], &[0; 260]].concat()).unwrap();
+        frame
+    }
+
+    fn record(kept: usize, original: usize) -> Record {
+        let data = Extent { start: 0, len: kept as u32 };
+        Record { time: Nanos(5), data, original_len: original as u32, interface: 0, link: LinkType(1) }
+    }
+
+    #[test]
+    fn a_glance_is_enough_for_a_cut_write_with_or_without_a_tag() {
+        for (is_tagged, length) in [(false, 314), (true, 318)] {
+            let brief = Brief::at_a_glance(&record(128, length), 0, &write_middle(is_tagged)[..128]).unwrap();
+            let Gist::Write(write) = brief.gist else { panic!("{brief:?}") };
+            assert_eq!((write.psn.get(), write.payload_len, usize::from(write.wire), write.ttl), (0x456, 256, length + 24, 63));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+        #[test]
+        fn a_glance_sees_what_the_decoder_does(
+            is_tagged: bool,
+            flips in prop::collection::vec((12..58usize, 0..8u8), 0..3),
+            kept in prop_oneof![50..70usize, 300..320usize],
+            original in 305..325usize,
+        ) {
+            let mut frame = write_middle(is_tagged);
+            flips.into_iter().for_each(|(at, bit)| frame[at] ^= 1 << bit);
+            frame.truncate(kept.min(original));
+            let record = record(frame.len(), original);
+            let mut packet = Packet::new(&record, 0);
+            crate::decode::decode_record(&record, &frame, &mut packet, &mut Vec::new());
+            if let Some(glanced) = Brief::at_a_glance(&record, 0, &frame) {
+                prop_assert_eq!(glanced, Brief::of(&packet, Brief::UNDECODED, None));
+            }
+        }
+    }
+}

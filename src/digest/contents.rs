@@ -75,3 +75,14 @@ pub(super) fn choose(digests: &mut [Contents], budgets: &Budgets) -> Vec<(Detail
     };
     Detail::iter().map(room_for).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_for_detail_shrinks_only_beyond_a_million_directions_and_to_half_at_most() {
+        let units = [0, 1 << 20, 5 << 18, 2 << 20, usize::MAX].map(|directions| unit(directions, &Budgets::default()));
+        assert_eq!(units, [1 << 20, 1 << 20, (4 << 20) / 5, 1 << 19, 1 << 19]);
+    }
+}

@@ -133,7 +133,7 @@ fn continues(earlier: &Observed, later: &Observed) -> bool {
     // A file without interface names lends its own name to its point, and a ring numbers its files.
     let stem = |point: &Observed| point.facts.name.replace(|c: char| c.is_ascii_digit(), "");
     let named_alike =
-        earlier.facts.name == later.facts.name || earlier.is_alone && later.is_alone && stem(earlier) == stem(later);
+        || earlier.facts.name == later.facts.name || earlier.is_alone && later.is_alone && stem(earlier) == stem(later);
     let is_quiet = |point: &Observed| rdma_lanes(&point.facts).next().is_none();
     let has_lane = |lane: &LaneFacts| earlier.facts.lanes.iter().any(|other| other.key == lane.key);
     let same_link = || {
@@ -142,7 +142,7 @@ fn continues(earlier: &Observed, later: &Observed) -> bool {
     let slack =
         if earlier.facts.clock_steps.is_empty() { SEAM_DISORDER.min(before.len().min(after.len()) / 4) } else { before.len() };
     let follows = earlier.input != later.input && before.end - after.start <= slack;
-    follows && named_alike && same_link() && !share_packets(&earlier.facts, &later.facts)
+    follows && named_alike() && same_link() && !share_packets(&earlier.facts, &later.facts)
 }
 
 pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) -> Vec<Observed> {
@@ -153,9 +153,21 @@ pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) 
     points.sort_by_key(|point| point.facts.window);
     // Each ring so far, the length of its latest file, and the gaps that were too long for a seam.
     let mut rings: Vec<(Observed, Nanos, Vec<Nanos>)> = Vec::new();
+    // Only a ring with one of a point's lanes, or with its name, can go on in it.
+    let (mut by_lane, mut by_name) = (FxHashMap::<LaneKey, Vec<usize>>::default(), FxHashMap::<String, Vec<usize>>::default());
     for mut point in points {
         let window = point.facts.window.unwrap_or_default();
-        let Some((ring, latest_length, gaps)) = rings.iter_mut().find(|(ring, ..)| continues(ring, &point)) else {
+        let with_a_lane = point.facts.lanes.iter().filter_map(|lane| by_lane.get(&lane.key));
+        let mut candidates: Vec<usize> = with_a_lane.chain(by_name.get(&point.facts.name)).flatten().copied().collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        let at = candidates.into_iter().find(|at| continues(&rings[*at].0, &point)).unwrap_or(rings.len());
+        for lane in &point.facts.lanes {
+            let known = by_lane.entry(lane.key).or_default();
+            known.extend((known.last() != Some(&at)).then_some(at));
+        }
+        let Some((ring, latest_length, gaps)) = rings.get_mut(at) else {
+            by_name.entry(point.facts.name.clone()).or_default().push(at);
             rings.push((point, window.len(), Vec::new()));
             continue;
         };

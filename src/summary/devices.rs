@@ -8,6 +8,7 @@ use crate::fabric::{Fabric, Passage, Queue};
 use crate::measure;
 use crate::model::{DepthStep, Distribution, NicRow, QueueRow, WatchdogRow};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// The deepest queues get their depth over time.
 const CHARTED: usize = 16;

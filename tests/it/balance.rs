@@ -77,6 +77,22 @@ fn path_imbalance_fires_when_three_of_four_flows_hash_alike() {
 }
 
 #[test]
+fn a_flow_of_acks_on_the_busy_link_is_cited_by_a_frame_that_exists() {
+    let mut fabric = two_leaves(25, &[SPINE, OTHER_SPINE]);
+    for (spine, src, dst) in [(OTHER_SPINE, 5, 1), (OTHER_SPINE, 6, 2), (SPINE, 5, 2), (OTHER_SPINE, 8, 4)] {
+        fabric.flow(&via(spine, src, dst), 11, 0..1500 * US);
+    }
+    fabric.flow(&via(OTHER_SPINE, 3, 7), 5, 0..1500 * US);
+    let report = fabric.run(2 * MS).analyze();
+    let evidence = report.finding("path_imbalance")["evidence"].as_array().unwrap();
+    assert_eq!(evidence.len(), 4, "{evidence:?}");
+    assert!(
+        evidence.iter().all(|cited| cited["frame"].as_u64() > Some(0) && cited["time_ns"].as_u64().is_some()),
+        "{evidence:?}"
+    );
+}
+
+#[test]
 fn an_even_hash_is_no_imbalance() {
     let report = hashed([OTHER_SPINE, SPINE, SPINE, OTHER_SPINE]).analyze();
     report.lacks(&["path_imbalance"]);

@@ -139,6 +139,17 @@ fn a_digest_that_expands_too_far_is_refused() {
 }
 
 #[test]
+fn the_frames_of_a_digest_count_together_towards_its_limit() {
+    let dir = tempdir().unwrap();
+    // An empty MessagePack map, and then bytes that its reader never gets to.
+    let frame =
+        zstd::encode_all(std::io::Read::chain(&[0x80][..], std::io::Read::take(std::io::repeat(0), 150 << 20)), 1).unwrap();
+    let path = dir.path().join("huge.digest");
+    fs::write(&path, [&b"\x89rocescope digest\n\x02\0\0\0"[..], &frame, &frame].concat()).unwrap();
+    assert!(rocescope(&["analyze", &text(&path)]).exits(2).stderr.contains("expands to more than 256 MiB"));
+}
+
+#[test]
 fn zstd_with_a_long_window_opens() {
     let dir = tempdir().unwrap();
     let path = dir.path().join("long.pcapng.zst");

@@ -33,6 +33,7 @@ mod ring;
 mod settings;
 mod shards;
 mod sharing;
+mod short_way;
 mod sign_off;
 mod storage_peers;
 mod storage_time;

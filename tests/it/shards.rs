@@ -118,6 +118,20 @@ fn a_queue_pair_that_was_retired_for_being_idle_goes_on_as_the_same_flow() {
 }
 
 #[test]
+fn a_queue_pair_that_has_forgotten_its_packets_goes_on_as_the_same_flow() {
+    let (mut capture, idle, busy) = (Capture::new(25), routed(1), routed(2));
+    writes(&mut capture, idle, 0, 500, 7);
+    for nth in 0..300 {
+        writes(&mut capture, busy, MS + u64::from(nth) * 400 * MS, nth * 40 * PACKETS, 40);
+    }
+    writes(&mut capture, idle, 121_000 * MS, 500 + 7 * PACKETS, 5);
+    let report = capture.analyze();
+    let flow = report.flow(&idle);
+    assert_eq!((flow["messages"]["write"].int(), flow["ack_rtt_ns"]["samples"].int()), (12, 12), "{flow}");
+    assert_eq!((flow["retransmitted_packets"].int(), flow["missing_packets"].int()), (0, 0), "{flow}");
+}
+
+#[test]
 fn a_resend_after_a_timeout_of_17_seconds_is_no_new_connection() {
     let (mut capture, idle, busy) = (Capture::new(25), routed(1), routed(2));
     writes(&mut capture, idle, 0, 500, 7);

@@ -11,7 +11,8 @@ use std::ops::Range;
 
 /// Packets are kept or dropped this many at a time.
 const BLOCK: usize = 128;
-/// A list that outgrows this gets all its room at once: memory counts only when it is used, and doubling would leave copies behind.
+/// A long list grows by this factor. Memory counts only when it is used, and each step leaves a copy behind.
+const GROWTH: usize = 12;
 const FEW_PACKETS: usize = 1 << 14;
 /// Calm time that is kept on both sides of an episode, to compare it with.
 const MARGIN: Nanos = Nanos::micros(1200);
@@ -62,7 +63,8 @@ impl Recorder {
     /// It will not have to hold more than `most`.
     pub fn record(&mut self, packets: &[PacketRecord], most: usize) {
         if self.packets.len() + packets.len() > self.packets.capacity().max(FEW_PACKETS) {
-            self.packets.reserve(most.saturating_sub(self.packets.len()));
+            let wanted = (self.packets.capacity().max(FEW_PACKETS) * GROWTH).min(most);
+            self.packets.reserve_exact(wanted.saturating_sub(self.packets.len()));
         }
         self.packets.extend_from_slice(packets);
         while let Some(next) = self.packets.get(self.open().start + BLOCK) {

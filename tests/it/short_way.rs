@@ -1,0 +1,46 @@
+//! Plain WRITEs take a short way through the tracker, which must change nothing.
+
+use crate::support::scenes::{incast, lossy, marked, paused, steady};
+use crate::support::{Capture, MS, Qp, US, digest};
+
+/// The byte of the BTH that has BECN, in an untagged IPv4 frame.
+const BECN_AT: usize = 14 + 20 + 8 + 4;
+
+/// RoCEv2 gives BECN no meaning and leaves it out of the ICRC, but a packet that has it takes the long way.
+fn with_becn(mut capture: Capture) -> Capture {
+    let is_write =
+        |frame: &[u8]| frame[12..14] == [8, 0] && frame[36..38] == 4791u16.to_be_bytes() && (6..=11).contains(&frame[42]);
+    let writes: Vec<_> = capture.records.iter_mut().filter(|record| is_write(&record.bytes)).collect();
+    assert!(writes.len() > 100);
+    writes.into_iter().for_each(|record| record.bytes[BECN_AT] |= 0x40);
+    capture
+}
+
+/// A digest has all that was observed, down to single packets.
+fn assert_observed_alike(capture: Capture) {
+    let dir = tempfile::tempdir().unwrap();
+    let observed = |capture: &Capture| std::fs::read(digest(&dir, &capture.save(&dir, "link.pcapng"), "link.digest")).unwrap();
+    assert!(observed(&capture) == observed(&with_becn(capture)));
+}
+
+#[test]
+fn in_calm_traffic_and_with_losses_marks_and_pauses() {
+    let qp = Qp::new(1, 2);
+    [steady(qp), lossy(qp), marked(qp, Some(4), 48), paused(qp, 3, US)].into_iter().for_each(assert_observed_alike);
+}
+
+#[test]
+fn in_an_incast_at_many_points() {
+    assert_observed_alike(incast(None).capture);
+}
+
+#[test]
+fn in_whole_frames_without_answers_and_with_a_size_that_grows() {
+    let (mut capture, qp, mut psn) = (Capture::new(25).whole(), Qp::new(1, 2), 0xff_ff00);
+    for nth in 0..200 {
+        let packets = qp.write(psn & 0xff_ffff, 1 + nth * 97);
+        capture.burst(nth as u64 * MS / 20, &packets);
+        psn += packets.len() as u32;
+    }
+    assert_observed_alike(capture);
+}
