@@ -30,18 +30,17 @@ impl Archives {
         1 + COUNT_EVERY.min(self.later_limit / 8)
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// The points run side by side between two counts.
     pub fn play(&mut self) {
         for _ in 0..std::mem::take(&mut self.counts) {
-            self.play_to_next_count();
+            self.by_point.par_iter_mut().for_each(Archive::play);
             self.keep_within_room();
         }
-        self.play_to_next_count();
-    }
-
-    fn play_to_next_count(&mut self) {
-        let most_packets = self.limit + self.count_every();
-        self.by_point.par_iter_mut().for_each(|archive| archive.play(most_packets));
+        self.by_point.par_iter_mut().for_each(Archive::play);
     }
 
     fn keep_within_room(&mut self) {

@@ -22,7 +22,7 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
     let (mut shards, mut links) = (Shards::new(&options.budgets), Links::new(archives.count_every()));
     let [mut reading, mut next] = <[Routed; 2]>::default();
     let [mut tracking, mut tracked] = <[Tracked; 2]>::default();
-    let mut directions = 0;
+    let (mut directions, mut record_limit) = (0, archives.limit());
     while !(reader.is_done && next.order.is_empty() && tracked.order.is_empty()) {
         // Each thread begins with work that cannot be split, and the shards fill the time that is left.
         let track = || timed("shards", || shards.track(&mut next, &mut tracking));
@@ -30,9 +30,9 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         let link = || rayon::join(|| timed("links", || links.take(&mut tracked)), archive);
         rayon::join(|| router.read(&mut reader, &mut reading), link);
         links.hand_on(&mut archives);
-        // Tables that grow leave their old copies behind.
-        if shards.directions() > directions + directions / 4 {
-            directions = shards.directions();
+        // Tables that grow leave their old copies behind, and a capture that proves too long gives up most of its records.
+        if shards.directions() > directions + directions / 4 || archives.limit() < record_limit {
+            (directions, record_limit) = (shards.directions(), archives.limit());
             return_freed_memory(directions);
         }
         swap(&mut reading, &mut next);

@@ -25,9 +25,9 @@ impl Archive {
     }
 
     /// Plays the tape up to the next count. Without one it plays all, and leaves the tape empty.
-    pub fn play(&mut self, most_packets: usize) {
+    pub fn play(&mut self) {
         while let Some((packets_before, cue)) = self.tape.cues.pop_front() {
-            self.play_until(packets_before, most_packets);
+            self.play_until(packets_before);
             match cue {
                 Cue::Sign(window) => self.recorder.note_sign(window),
                 Cue::Speed { rate, since } => self.spells.set_speed(rate, since),
@@ -38,15 +38,15 @@ impl Archive {
                 Cue::Count => return,
             }
         }
-        self.play_until(self.tape.packets.len(), most_packets);
+        self.play_until(self.tape.packets.len());
         self.tape.packets.clear();
         self.played = 0;
     }
 
-    fn play_until(&mut self, end: usize, most_packets: usize) {
+    fn play_until(&mut self, end: usize) {
         let packets = &self.tape.packets[std::mem::replace(&mut self.played, end)..end];
         self.spells.pass(packets, |packet| self.directions[usize::from(packet.lane)]);
-        self.recorder.record(packets, most_packets);
+        self.recorder.record(packets);
     }
 
     pub fn zoomed_packets(&self) -> usize {

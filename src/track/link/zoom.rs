@@ -7,13 +7,9 @@ use crate::base::keep_heaviest;
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{PacketRecord, Zoom};
-use std::ops::Range;
 
 /// Packets are kept or dropped this many at a time.
 const BLOCK: usize = 128;
-/// A long list grows by this factor. Memory counts only when it is used, and each step leaves a copy behind.
-const GROWTH: usize = 12;
-const FEW_PACKETS: usize = 1 << 14;
 /// Calm time that is kept on both sides of an episode, to compare it with.
 const MARGIN: Nanos = Nanos::micros(1200);
 /// Episodes longer than this weigh alike, and their weight halves this far from their ends, so that
@@ -27,17 +23,15 @@ const SIGN: Nanos = Nanos::micros(4);
 const BLOCKS_PER_STRETCH: usize = 64;
 
 struct Block {
-    packets: Range<usize>,
+    packets: Vec<PacketRecord>,
     /// From its first packet to the next block's.
     window: Window,
     weight: Nanos,
 }
 
 pub(super) struct Recorder {
-    /// In one piece, so that what it gives up can go back to the system.
-    packets: Vec<PacketRecord>,
-    /// They hold all but the last few packets.
     blocks: Vec<Block>,
+    open: Vec<PacketRecord>,
     open_since: Nanos,
     /// Marks, CNPs, NAKs, pauses and silences.
     signs: Spans,
@@ -51,7 +45,7 @@ impl Recorder {
     pub fn new(sign_capacity: usize) -> Self {
         Self {
             blocks: Vec::new(),
-            packets: Vec::new(),
+            open: Vec::new(),
             open_since: Nanos::EARLIEST,
             signs: Spans::fusing(SIGN_GAP),
             sign_capacity,
@@ -60,26 +54,21 @@ impl Recorder {
         }
     }
 
-    /// It will not have to hold more than `most`.
-    pub fn record(&mut self, packets: &[PacketRecord], most: usize) {
-        if self.packets.len() + packets.len() > self.packets.capacity().max(FEW_PACKETS) {
-            let wanted = (self.packets.capacity().max(FEW_PACKETS) * GROWTH).min(most);
-            self.packets.reserve_exact(wanted.saturating_sub(self.packets.len()));
-        }
-        self.packets.extend_from_slice(packets);
-        while let Some(next) = self.packets.get(self.open().start + BLOCK) {
-            self.close_block(BLOCK, next.time);
+    pub fn record(&mut self, mut packets: &[PacketRecord]) {
+        while let Some(next) = packets.first() {
+            if self.open.len() == BLOCK {
+                self.close_block(next.time, Vec::with_capacity(BLOCK));
+            }
+            let fitting;
+            (fitting, packets) = packets.split_at(packets.len().min(BLOCK - self.open.len()));
+            self.open.extend_from_slice(fitting);
         }
     }
 
-    /// The packets that are in no block yet.
-    fn open(&self) -> Range<usize> {
-        self.blocks.last().map_or(0, |last| last.packets.end)..self.packets.len()
-    }
-
-    fn close_block(&mut self, packets: usize, now: Nanos) {
-        let (start, window) = (self.open().start, Window::new(self.open_since, now.max(self.open_since)));
-        self.blocks.push(Block { packets: start..start + packets, window, weight: Nanos::ZERO });
+    #[inline(never)]
+    fn close_block(&mut self, now: Nanos, next: Vec<PacketRecord>) {
+        let window = Window::new(self.open_since, now.max(self.open_since));
+        self.blocks.push(Block { packets: std::mem::replace(&mut self.open, next), window, weight: Nanos::ZERO });
         self.open_since = window.end;
     }
 
@@ -90,7 +79,7 @@ impl Recorder {
     }
 
     pub fn packets(&self) -> usize {
-        self.packets.len()
+        self.blocks.len() * BLOCK + self.open.len()
     }
 
     /// Episodes that ended before this have been weighed.
@@ -117,35 +106,22 @@ impl Recorder {
     /// The latest stay, since an episode may be about to begin.
     pub fn shrink(&mut self, room: usize, spells: impl Iterator<Item = (Window, Nanos)>) {
         self.weigh(spells);
-        self.keep_worst(room, (room / 3 / BLOCK).min(self.blocks.len()));
-        // A capture that was too long once gets less room from then on.
-        if self.packets.capacity() > room * 4 {
-            self.packets.shrink_to(room * 5 / 2);
-        }
+        let latest = self.blocks.split_off(self.blocks.len().saturating_sub(room / 3 / BLOCK));
+        self.keep_worst(room - latest.len() * BLOCK);
+        self.blocks.extend(latest);
     }
 
-    fn keep_worst(&mut self, room: usize, latest_blocks: usize) {
-        let (mut open, latest) = (self.open(), self.blocks.split_off(self.blocks.len() - latest_blocks));
+    fn keep_worst(&mut self, room: usize) {
         self.blocks.retain(|block| block.weight > Nanos::ZERO);
-        keep_heaviest(&mut self.blocks, room - latest_blocks * BLOCK, |block| block.weight, |block| block.packets.len());
-        self.blocks.extend(latest);
-        let mut kept = 0;
-        for packets in self.blocks.iter_mut().map(|block| &mut block.packets).chain([&mut open]) {
-            if packets.start > kept {
-                self.packets.copy_within(packets.clone(), kept);
-            }
-            *packets = kept..kept + packets.len();
-            kept = packets.end;
-        }
-        self.packets.truncate(kept);
+        keep_heaviest(&mut self.blocks, room, |block| block.weight, |block| block.packets.len());
         self.has_dropped = true;
     }
 
     pub fn finish(mut self, spells: impl Iterator<Item = (Window, Nanos)>) -> Zoom {
-        self.close_block(self.open().len(), Nanos::LATEST);
+        self.close_block(Nanos::LATEST, Vec::new());
         self.weigh(spells);
         if self.has_dropped {
-            self.keep_worst(usize::MAX, 0);
+            self.keep_worst(usize::MAX);
         }
         let covered = self.blocks.iter().map(|block| block.window).collect();
         let magnitude = |block: &Block| block.weight.0.checked_ilog2();
@@ -154,8 +130,8 @@ impl Recorder {
             blocks.iter().map(|block| (block.window, block.weight)).reduce(|a, b| (a.0.hull(b.0), a.1.max(b.1)))
         };
         let weights = alike.flat_map(|blocks| blocks.chunks(BLOCKS_PER_STRETCH)).filter_map(as_one).collect();
-        let mut packets = self.packets;
-        packets.shrink_to_fit();
+        let mut packets = Vec::with_capacity(self.blocks.iter().map(|block| block.packets.len()).sum());
+        self.blocks.into_iter().for_each(|block| packets.extend(block.packets));
         if !packets.is_sorted_by_key(|packet| packet.time) {
             packets.sort_by_key(|packet| packet.time);
         }
@@ -176,7 +152,7 @@ mod tests {
             let (episode, mut recorder) = (Window::new(start, start + Nanos::micros(500)), Recorder::new(1000));
             let times = (0..length * 500).map(|nth| Nanos::micros(nth * 2));
             for time in times.clone() {
-                recorder.record(&[PacketRecord { time, ..PacketRecord::default() }], 8001);
+                recorder.record(&[PacketRecord { time, ..PacketRecord::default() }]);
                 if episode.contains(time) || time.0 % Nanos::millis(3).0 == 0 {
                     recorder.note_sign(Window::at(time));
                 }
