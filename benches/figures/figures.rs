@@ -86,15 +86,20 @@ fn threads(bench: &Bench) -> Result<String> {
     let (one, two) = alternate(bench.runs, || on("1"), || on("2"))?;
     let percent = |stage| Ok::<_, Box<dyn std::error::Error>>(100.0 * one.stage(stage)? / one.seconds);
     let (framing, routing, links) = (percent("framing")?, percent("routing")?, percent("links")?);
-    let after_reading = 100.0 - percent("read")?;
+    let archives = percent("archives")?;
+    // What follows reading is no pipeline, so Amdahl's law gives its serial part from the two times.
+    let (after_on_one, after_on_two) = (one.seconds - one.stage("read")?, two.seconds - two.stage("read")?);
+    let after_reading = 100.0 * after_on_one / one.seconds;
+    let serial_after = (100.0 * (2.0 * after_on_two - after_on_one) / one.seconds).clamp(0.0, after_reading);
     Ok(format!(
         "two are {:.2} times as fast as one ({:.3} s against {:.3} s); on one, framing takes {framing:.0}%, routing {routing:.0}%, \
-         the links {links:.0}% and all after reading {after_reading:.0}%, so more cores leave {:.0}%",
+         the links {links:.0}%, the archives {archives:.0}% and all after reading {after_reading:.0}%, of which {serial_after:.0}% is serial, \
+         so more cores leave {:.0}%",
         one.seconds / two.seconds,
         two.seconds,
         one.seconds,
-        // The reader frames and then routes, while the links work on an earlier round.
-        links.max(framing + routing) + after_reading,
+        // The reader frames and then routes, while the links and the archives work on earlier rounds.
+        links.max(archives).max(framing + routing) + serial_after,
     ))
 }
 

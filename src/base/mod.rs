@@ -40,12 +40,16 @@ pub fn prefetch<T>(value: &T) {
 }
 
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
-/// With few `directions` of queue pairs that is not worth the time.
-pub fn return_freed_memory(directions: usize) {
+pub fn return_freed_memory() {
+    // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
+    rayon::broadcast(|_| mimalloc::collect(true));
+}
+
+/// The same between lesser steps, where it is worth the time only with many `directions` of queue pairs.
+pub fn return_memory_freed_by(directions: usize) {
     if directions >= 1 << 15 {
-        // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
-        rayon::broadcast(|_| mimalloc::collect(true));
+        return_freed_memory();
     }
 }
 

@@ -16,7 +16,9 @@ const PAGES: [&str; 3] = ["report.json", "report.html", "report.md"];
 
 fn write_folder(folder: &Folder, report: &mut Report, lead: Lead) -> Result<()> {
     let (tables, figures) = rayon::join(|| tables::tabulate(report), || Figures::draw(report));
-    let ((rollups, tables), figures) = (tables?, figures?);
+    let ((rollups, mut tables), figures) = (tables?, figures?);
+    // The largest take longest to write, and so start first.
+    tables.sort_by_key(|(_, table)| std::cmp::Reverse(table.height() * table.width()));
     report.rollups = rollups;
     let (report, figures, [json_name, html_name, markdown_name]) = (&*report, &figures, PAGES);
     let mut entries = vec![
@@ -25,7 +27,7 @@ fn write_folder(folder: &Folder, report: &mut Report, lead: Lead) -> Result<()> 
     ];
     for (name, table) in &tables {
         entries.extend(
-            [Format::Parquet, Format::Csv]
+            [Format::Csv, Format::Parquet]
                 .map(|format| Entry::new(format!("tables/{name}.{format}"), move |out| tables::write(table, format, out))),
         );
     }

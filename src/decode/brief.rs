@@ -111,7 +111,7 @@ impl Brief {
         Self { time: packet.time, flow_hash, record: packet.record, packet: at, batch: 0, host_pair, cut_to: packet.cut_to, gist }
     }
 
-    /// What `of` would give, for a plain WRITE over IPv4 that the capture cut short. It takes a third of the decoder's time.
+    /// What `of` would give, for a plain WRITE over IPv4 that the capture cut short. That spares most packets the decoder.
     #[inline(always)]
     pub(super) fn at_a_glance(record: &Record, at: u32, frame: &[u8]) -> Option<Self> {
         let (ethernet, _) = frame.split_first_chunk::<18>().filter(|_| record.link.0 == 1)?;

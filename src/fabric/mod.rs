@@ -48,8 +48,8 @@ use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
-use crate::base::return_freed_memory;
 use crate::base::time::{Nanos, Window};
+use crate::base::{return_freed_memory, return_memory_freed_by};
 use crate::config::{Inventory, Policy, Topology};
 use crate::model::{Evidence, Name};
 use crate::observations::{LaneKey, Reduction, Selection};
@@ -112,7 +112,7 @@ pub struct Remains {
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
-        return_freed_memory(observed.iter().map(|point| point.flows.len()).sum());
+        return_freed_memory();
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);
@@ -160,7 +160,7 @@ impl Fabric {
             .with_min_len(1024)
             .flat_map_iter(|flow| &mut flow.sightings)
             .for_each(|seen| seen.facts.forget_times());
-        return_freed_memory(flows.len());
+        return_memory_freed_by(flows.len());
         Remains { flows, names, points }
     }
 

@@ -14,7 +14,7 @@ use crate::track::psn::Novelty;
 use rocescope_parsers::opcode::Opcode;
 
 impl QueuePairs {
-    /// Takes packets while they are steady and `notices` has none for them. Then it is ready for `take` of the next.
+    /// Goes on from the first packet that has no notice yet, up to one that needs `take`.
     #[inline(never)]
     pub fn take_while_steady(
         &mut self,
