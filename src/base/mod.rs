@@ -47,7 +47,7 @@ pub fn return_freed_memory() {
 }
 
 /// The same between lesser steps, where it is worth the time only with many `directions` of queue pairs.
-pub fn return_memory_freed_by(directions: usize) {
+pub fn return_freed_memory_if_many(directions: usize) {
     if directions >= 1 << 15 {
         return_freed_memory();
     }

@@ -31,7 +31,8 @@ pub fn run(args: &Flow) -> Result<()> {
     let folder = args.out.as_deref().map(|path| Folder::open(path, &[PAGE])).transpose()?;
     let report = Session::open(&args.inputs, &args.context)?.report(args.sharing.anonymizer()?, Lives::One(args.flow))?;
     warn(&report.warnings);
-    let flow = FlowRow::chosen(&report.flows, args.flow).with_context(|| why_none(&report, args.flow))?;
+    let chosen = report.charts.lives.first().and_then(|life| FlowRow::find(&report.flows, life.flow));
+    let flow = chosen.with_context(|| why_none(&report, args.flow))?;
     folder.iter().try_for_each(|folder| folder.write(&[Entry::text(PAGE, || report::flow_page(&report, flow))]))?;
     if args.json { to_stdout(|out| json::flow(&report, flow, out)) } else { print(&terminal::flow(&report, flow)) }
 }

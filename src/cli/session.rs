@@ -174,7 +174,6 @@ impl Session {
 
     pub fn report(self, mut anonymizer: Option<Anonymizer>, lives: Lives) -> Result<Report> {
         let (reductions, checks) = (timed("read", || self.reductions())?, self.has_policy);
-
         timed("diagnose", || {
             let (fabric, selection) = self.assemble(reductions, anonymizer.as_mut());
             summary::summarize(fabric, &selection, Extras { checks, lives })

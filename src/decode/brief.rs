@@ -106,6 +106,7 @@ impl Brief {
                 (packet.key(rdma).stable_hash(), packet.src.pair_hash(packet.dst), gist)
             }
             Body::Tcp(_) => (0, packet.src.pair_hash(packet.dst), Gist::Other),
+            // All that a switch reports goes to one shard, whoever sent the packet.
             _ => (0, 0, Gist::Other),
         };
         Self { time: packet.time, flow_hash, record: packet.record, packet: at, batch: 0, host_pair, cut_to: packet.cut_to, gist }

@@ -136,7 +136,6 @@ impl Decoder<'_> {
                 let Ok(tcp) = TcpHeaderSlice::from_slice(payload) else { return self.short() };
                 let data = &payload[tcp.slice().len()..];
                 let signals = [(tcp.rst(), TcpSignal::Reset), (tcp.syn(), TcpSignal::Syn), (tcp.fin(), TcpSignal::Fin)];
-
                 self.packet.body = Body::Tcp(Tcp {
                     src_port: tcp.source_port(),
                     dst_port: tcp.destination_port(),

@@ -165,7 +165,6 @@ pub struct Packet {
     /// Index in the chunk.
     pub record: u32,
     pub(super) wrapper: u32,
-
     /// DSCP and ECN.
     pub tos: u8,
     pub ttl: u8,
@@ -187,7 +186,6 @@ impl Packet {
     pub(super) fn new(record: &Record, at: u32) -> Self {
         Self {
             time: record.time,
-
             src: Addr::default(),
             dst: Addr::default(),
             body: Body::Other,

@@ -4,7 +4,6 @@ use super::network::Datagram;
 use super::{Body, Decoder, Icrc, Network, Rdma, Unread, icrc};
 use crate::base::addr::Addr;
 use rocescope_parsers::infiniband::{self, GRH_LEN, LRH_LEN, NextHeader};
-
 use rocescope_parsers::transport::{self, BTH_LEN, Bth, ICRC_LEN};
 
 /// Switches trim packets to a few hundred bytes at most.

@@ -47,7 +47,6 @@ impl Decoder<'_> {
                 Sample::Frame { port, rate, header } => self.sample(Some(header), Session::Sflow { agent, port }, rate),
                 Sample::Dropped { notice, header } => {
                     let packet = self.sample(header, Session::Switch { agent }, 1);
-
                     Packet { body: Body::Dropped(notice, Dropped::of(&packet.body)), ..packet }
                 }
                 Sample::Counters { port, records } => Packet {

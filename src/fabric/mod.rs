@@ -49,13 +49,12 @@ use crate::base::frame::FrameRef;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
-use crate::base::{return_freed_memory, return_memory_freed_by};
+use crate::base::{return_freed_memory, return_freed_memory_if_many};
 use crate::config::{Inventory, Policy, Topology};
 use crate::model::{Evidence, Name};
 use crate::observations::{LaneKey, Reduction, Selection};
 use directions::DirectionFacts;
 use flows::Flows;
-
 use queues::QueueFacts;
 use rayon::prelude::*;
 
@@ -159,8 +158,8 @@ impl Fabric {
             .par_iter_mut()
             .with_min_len(1024)
             .flat_map_iter(|flow| &mut flow.sightings)
-            .for_each(|seen| seen.facts.forget_times());
-        return_memory_freed_by(flows.len());
+            .for_each(|seen| seen.facts.drop_detail());
+        return_freed_memory_if_many(flows.len());
         Remains { flows, names, points }
     }
 

@@ -5,7 +5,6 @@
 use super::strand::{Front, Spares, Strand};
 use super::{Group, Plan, Taps};
 use crate::base::frame::FrameRef;
-
 use crate::base::{index, prefetch};
 use crate::decode::{Batch, Brief, Packet};
 use rayon::prelude::*;

@@ -103,12 +103,6 @@ impl FlowRow {
         rows.get(rows.binary_search_by_key(&id, |row| row.id).ok()?)
     }
 
-    /// That with the id, or without one the only flow with data.
-    pub fn chosen(rows: &[Self], id: Option<FlowNumber>) -> Option<&Self> {
-        let mut with_data = rows.iter().filter(|row| !row.responses_only);
-        id.map_or_else(|| with_data.next().filter(|_| with_data.next().is_none()), |id| Self::find(rows, id))
-    }
-
     /// The sender and the receiver, each with its address beside its name.
     pub fn ends(&self) -> [String; 2] {
         [end_label(&self.src_name, &self.src), end_label(&self.dst_name, &self.dst)]

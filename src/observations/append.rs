@@ -53,6 +53,7 @@ impl Trouble {
             self.add_silence(so_far);
         }
     }
+
     fn append(&mut self, mut later: Self) {
         self.events_mut().into_iter().zip(later.events_mut()).for_each(|(events, later)| events.append(later));
         self.retransmitted += later.retransmitted;
@@ -188,6 +189,7 @@ impl MountFacts {
         }
         self.outages.extend(later);
     }
+
     fn append(&mut self, later: Self, seam: Nanos) {
         // The replies to the calls that were open at the seam are in the next file, where they fit no call.
         if later.ops.values().any(|op| op.replies > 0) {

@@ -201,8 +201,8 @@ impl FlowFacts {
         self.sent.classes.iter().max_by_key(|(dscp, packets)| (*packets, *dscp)).map(|(dscp, _)| *dscp)
     }
 
-    /// Frees what tells when things happened, and keeps the counts.
-    pub fn forget_times(&mut self) {
+    /// Frees the bins, the bursts and all of `ecn`, which a flow's row does not need.
+    pub fn drop_detail(&mut self) {
         (self.bins, self.ecn) = Default::default();
         self.sent.0.iter_mut().for_each(|sent| sent.bursts = Vec::new());
     }

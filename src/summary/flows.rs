@@ -112,6 +112,6 @@ pub(super) fn rows(fabric: Fabric, listed: &Listed, roles: &IdVec<FlowId, Role>,
     let rows = listed.0.par_iter().with_min_len(512).map(row).collect();
     let directions = flows.len();
     Vec::from_iter(flows).into_par_iter().with_min_len(512).for_each(drop);
-    crate::base::return_memory_freed_by(directions);
+    crate::base::return_freed_memory_if_many(directions);
     rows
 }

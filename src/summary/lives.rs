@@ -10,7 +10,6 @@ use crate::episodes::thresholds::EPISODE_GAP;
 use crate::fabric::{Fabric, Flow, Queue};
 use crate::model::{FlowNumber, Life};
 use rayon::prelude::*;
-
 use std::cmp::Reverse;
 
 /// Their charts take about 60 kB each in the page.

@@ -1,7 +1,6 @@
 //! Mirror copies of the packets that PSNs cannot sort out: ACKs, CNPs, datagrams.
 
 use crate::base::time::Nanos;
-use smallvec::SmallVec;
 
 /// The longest that a switch holds a packet between its ingress and its egress mirror.
 pub(super) const COPY_DELAY: Nanos = Nanos::millis(1);
@@ -21,44 +20,66 @@ impl Copies {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Marking {
+    /// A NIC may number its other packets and not its CNPs.
+    Cnp,
+    Ce,
+    None,
+}
+
+/// Sixteen bytes, since every direction that answers keeps several.
+#[derive(Clone, Copy)]
 pub(super) struct Print {
-    /// PSN, opcode and the start of the headers after the BTH.
-    pub content: u64,
+    /// A hash of PSN, opcode and the start of the headers after the BTH.
+    pub content: u32,
     pub time: Nanos,
     pub ip_id: u16,
     pub ttl: u8,
-    /// A NIC may number its other packets and not its CNPs.
-    pub is_cnp: bool,
-    pub ce: bool,
+    pub marking: Marking,
 }
 
 /// The latest such packets of one direction that have not been seen twice.
 #[derive(Default)]
 pub(super) struct Recent {
-    prints: SmallVec<[Print; 1]>,
+    prints: [Option<Print>; REMEMBERED],
+    next: u8,
     /// For other packets, and for CNPs.
-    last_ids: [Option<u16>; 2],
     ids_vary: [bool; 2],
 }
 
 impl Recent {
     /// Such packets are often truly repeated, so equal bytes alone do not make a copy.
     pub fn original_of(&mut self, print: Print, doubling: bool) -> Option<Print> {
-        let kind = usize::from(print.is_cnp);
-        self.ids_vary[kind] |= self.last_ids[kind].replace(print.ip_id).is_some_and(|last| last != print.ip_id);
-        self.prints.retain(|seen| (print.time - seen.time).abs() < COPY_DELAY);
-        let is_original = |seen: &Print| {
-            let is_alike = (seen.is_cnp, seen.content, seen.ip_id) == (print.is_cnp, print.content, print.ip_id);
-            is_alike && (seen.ttl != print.ttl || self.ids_vary[kind] || doubling)
-        };
-        if let Some(at) = self.prints.iter().position(is_original) {
-            return Some(self.prints.remove(at));
+        let is_cnp = |print: &Print| print.marking == Marking::Cnp;
+        let ids_vary = &mut self.ids_vary[usize::from(is_cnp(&print))];
+        for slot in &mut self.prints {
+            let Some(seen) = slot.filter(|seen| is_cnp(seen) == is_cnp(&print)) else { continue };
+            *ids_vary |= seen.ip_id != print.ip_id;
+            if seen.content == print.content
+                && seen.ip_id == print.ip_id
+                && (print.time - seen.time).abs() < COPY_DELAY
+                && (seen.ttl != print.ttl || *ids_vary || doubling)
+            {
+                return slot.take();
+            }
         }
-        if self.prints.len() == REMEMBERED {
-            self.prints.remove(0);
-        }
-        self.prints.push(print);
+        self.prints[usize::from(self.next)] = Some(print);
+        self.next = (self.next + 1) % REMEMBERED as u8;
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_known_although_a_much_later_stamp_came_between() {
+        let ack = |content, micros| Print { content, time: Nanos::micros(micros), ip_id: 0, ttl: 64, marking: Marking::None };
+        let mut recent = Recent::default();
+        let are_copies =
+            [ack(1, 0), ack(2, 1050), ack(1, 900), ack(2, 2100)].map(|print| recent.original_of(print, true).is_some());
+        assert_eq!(are_copies, [false, false, true, false]);
     }
 }

@@ -4,7 +4,6 @@ use super::archives::Archives;
 use super::link::{Inlet, Link};
 use super::notices::Outbox;
 use super::routing::ShardId;
-
 use rayon::prelude::*;
 
 /// A round that the shards have tracked.
@@ -91,7 +90,6 @@ impl Links {
             feed.inlet.announced.append(&mut outbox.new_lanes);
             feed.taken = (0, 0);
         }
-
         let mut rest = &tracked.order[..];
         while let Some(part @ [_, ..]) = rest.split_off(..self.until_count.min(rest.len())) {
             if let [only] = &mut self.by_point[..] {

@@ -39,6 +39,7 @@ impl Block {
 fn place(src: Addr, dst: Addr, psn: Psn) -> u64 {
     FlowKey { src, dst, dst_qpn: Qpn(psn.get() >> BLOCK_BITS) }.stable_hash()
 }
+
 pub(super) type Candidates = SmallVec<[u32; 2]>;
 
 #[derive(Default)]

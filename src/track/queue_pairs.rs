@@ -8,7 +8,7 @@ mod responses;
 mod steady;
 
 use super::control::Connection;
-use super::copies::{Copies, Print};
+use super::copies::{Copies, Marking, Print};
 use super::direction::{Direction, Edge, Passes};
 use super::lane_keys::LaneKeys;
 use super::latencies::Latencies;
@@ -462,16 +462,19 @@ impl QueuePairs {
     fn unsequenced(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma) -> Novelty {
         let (packet, rest) = (arrival.packet, arrival.batch.bytes(rdma.rest));
         let start = rest.iter().take(8).fold(0, |word, byte| word << 8 | u64::from(*byte));
-        let content = mix(start, u64::from(rdma.bth.psn.get()) << 8 | u64::from(rdma.bth.opcode.0));
+        let content = mix(start, u64::from(rdma.bth.psn.get()) << 8 | u64::from(rdma.bth.opcode.0)) as u32;
         let direction = &mut self.directions[id as usize];
-        let is_cnp = rdma.bth.opcode.layout().operation == Operation::Cnp;
-        let print =
-            Print { content, time: arrival.frame.time, ip_id: packet.ip_id, ttl: packet.ttl, is_cnp, ce: packet.congested(rdma) };
+        let marking = match rdma.bth.opcode.layout().operation {
+            Operation::Cnp => Marking::Cnp,
+            _ if packet.congested(rdma) => Marking::Ce,
+            _ => Marking::None,
+        };
+        let print = Print { content, time: arrival.frame.time, ip_id: packet.ip_id, ttl: packet.ttl, marking };
         if arrival.sampling.is_none()
             && let Some(first) =
                 direction.recent.get_or_insert_default().original_of(print, self.copies.doubling(self.copies_elsewhere))
         {
-            return Novelty::Copy { adds_ce: print.ce && !first.ce && kind_of(rdma).is_data() };
+            return Novelty::Copy { adds_ce: marking == Marking::Ce && first.marking != Marking::Ce && kind_of(rdma).is_data() };
         }
         direction.facts.last = arrival.frame.time;
         match rdma.bth.opcode.layout().operation {

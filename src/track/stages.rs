@@ -8,8 +8,7 @@ use super::links::{Links, Tracked};
 use super::point::Point;
 use super::routing::{Routed, Router};
 use super::shards::Shards;
-
-use crate::base::return_memory_freed_by;
+use crate::base::return_freed_memory_if_many;
 use crate::base::time::Window;
 use crate::base::timings::timed;
 use crate::ingest::{Group, Plan, Reader, Taps};
@@ -33,7 +32,7 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         // Tables that grow leave their old copies behind, and a capture that proves too long gives up most of its records.
         if shards.directions() > directions + directions / 4 || archives.limit() < record_limit {
             (directions, record_limit) = (shards.directions(), archives.limit());
-            return_memory_freed_by(directions);
+            return_freed_memory_if_many(directions);
         }
         swap(&mut reading, &mut next);
         swap(&mut tracking, &mut tracked);

@@ -4,7 +4,6 @@ use super::clock::Spacing;
 use super::tape::{Cue, Tape};
 use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
-
 use crate::base::series::{Cursor, Series};
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
@@ -190,7 +189,6 @@ impl Lanes {
         }
         // With equal sizes it does not matter which end of a frame is stamped.
         let is_pair = packet.wire == lane.previous_wire && packet.wire >= Spacing::MIN_BYTES;
-
         if gap >= Nanos::ZERO || lane.falls_back(frame.time) {
             (lane.previous, lane.previous_wire) = (frame, packet.wire);
         }

@@ -75,7 +75,7 @@ impl QueuePairs {
         briefs.iter().map(guess).chain([Guess::NONE; LOOK_AHEAD - 1]).collect()
     }
 
-    /// Takes the guesses from the next packet on. A wrong one costs time and changes nothing.
+    /// Takes the guesses from the next packet on, and only fetches.
     #[inline(always)]
     pub(super) fn look_ahead(&self, guesses: &[Guess; LOOK_AHEAD]) {
         if self.directions.len() < CACHED_DIRECTIONS {

@@ -41,6 +41,7 @@ impl QueuePairs {
         }
         self.copies.originals += (notices.len() - taken) as u64;
     }
+
     /// Does what `take` would, if the packet follows the last of its flow and is like it. Otherwise it changes nothing.
     ///
     /// The flow is known by its hash alone: two flows do not share 64 bits of hash and their next PSN.
