@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 #SBATCH --job-name=rocescope-analyze
 #SBATCH --cpus-per-task=2
-#SBATCH --mem=6G
+#SBATCH --mem=4G
 #SBATCH --time=30
 # The job that submit.sh starts after the array: one report from all digests.
 set -euo pipefail
