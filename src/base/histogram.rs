@@ -134,7 +134,8 @@ impl Histogram {
     /// Keeps only the buckets of the landmarks. Each other value counts as the landmark below it, so none grows.
     pub fn abridge(&mut self) {
         let Some((min, max)) = self.min().zip(self.max()) else { return };
-        let (ranks, whole) = (LANDMARKS.map(|share| rank(self.count(), share)), std::mem::take(self));
+        let (total, whole) = (self.count(), std::mem::take(self));
+        let ranks = LANDMARKS.map(|share| rank(total, share));
         self.widen_to(min, max, LANDMARKS.len());
         let (mut seen, mut landmark) = (0, 0);
         for (bucket, count) in whole.buckets() {

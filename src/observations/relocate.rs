@@ -1,6 +1,6 @@
 //! Moves observations to another clock, or to another list of files.
 
-use super::{CallFacts, FlowFacts, MountFacts, PointFacts};
+use super::{CallFacts, FlowFacts, MountFacts, PointFacts, Probes};
 use crate::base::frame::{Events, FileId, FrameRef};
 use crate::base::series::Bin;
 use crate::base::spans::Spans;
@@ -36,6 +36,10 @@ pub trait Relocation {
         }
     }
 
+    fn probes(&self, probes: &mut Probes) {
+        probes.0.iter_mut().for_each(|(_, time)| *time = self.time(*time));
+    }
+
     fn bins(&self, bins: &mut [Bin]) {
         bins.iter_mut().for_each(|bin| self.window(&mut bin.window));
     }
@@ -46,11 +50,11 @@ impl FlowFacts {
         to.frame(&mut self.first);
         self.last = to.time(self.last);
         to.bins(&mut self.bins);
-        self.answered.0.iter_mut().for_each(|(_, time)| *time = to.time(*time));
+        to.probes(&mut self.answered);
         if let Some(sent) = &mut self.sent.0 {
             to.frame(&mut sent.first_data);
             sent.last_data = to.time(sent.last_data);
-            sent.asked.0.iter_mut().for_each(|(_, time)| *time = to.time(*time));
+            to.probes(&mut sent.asked);
             sent.bursts.iter_mut().for_each(|burst| to.window(burst));
         }
         if let Some(ecn) = &mut self.ecn {

@@ -19,7 +19,8 @@ struct Feed {
     shard: usize,
     inlet: Inlet,
     /// How many of this round's frames it has taken, and how many of its notices.
-    taken: (usize, usize),
+    frames_taken: usize,
+    notices_taken: usize,
 }
 
 /// Threads write to links that lie next to each other, so none shares a cache line.
@@ -38,18 +39,18 @@ impl FedLink {
         }
         // The newest shards have no outbox yet.
         let feeds = self.feeds.iter_mut().take_while(|feed| feed.shard < outboxes.len());
-        let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.taken.0..].iter(), feed)).collect();
+        let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.frames_taken..].iter(), feed)).collect();
         for feed in &self.order {
             let (frames, feed) = &mut queues[usize::from(*feed)];
             if let Some(Some(steady)) = frames.next() {
                 self.link.take_steady(steady, &mut feed.inlet);
             } else {
-                self.link.take(&outboxes[feed.shard].notices[feed.taken.1], &mut feed.inlet);
-                feed.taken.1 += 1;
+                self.link.take(&outboxes[feed.shard].notices[feed.notices_taken], &mut feed.inlet);
+                feed.notices_taken += 1;
             }
         }
         for (frames, feed) in queues {
-            feed.taken.0 = outboxes[feed.shard].steady.len() - frames.len();
+            feed.frames_taken = outboxes[feed.shard].steady.len() - frames.len();
         }
         self.order.clear();
     }
@@ -81,14 +82,14 @@ impl Links {
     pub fn add_shard(&mut self, point: usize) {
         let (feeds, shard) = (&mut self.by_point[point].feeds, self.places.len());
         self.places.push((point, feeds.len() as u8));
-        feeds.push(Feed { shard, inlet: Inlet::default(), taken: (0, 0) });
+        feeds.push(Feed { shard, inlet: Inlet::default(), frames_taken: 0, notices_taken: 0 });
     }
 
     pub fn take(&mut self, tracked: &mut Tracked) {
         for (&(point, feed), outbox) in self.places.iter().zip(&mut tracked.outboxes) {
             let feed = &mut self.by_point[point].feeds[usize::from(feed)];
             feed.inlet.announced.append(&mut outbox.new_lanes);
-            feed.taken = (0, 0);
+            (feed.frames_taken, feed.notices_taken) = (0, 0);
         }
         let mut rest = &tracked.order[..];
         while let Some(part @ [_, ..]) = rest.split_off(..self.until_count.min(rest.len())) {

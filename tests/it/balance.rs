@@ -1,5 +1,6 @@
 //! Stragglers in a collective, and unequal load on parallel links.
 
+use crate::support::fabric::Fabric;
 use crate::support::scenes::{LEAF_B, OTHER_SPINE, SPINE, two_leaves, via};
 use crate::support::{Capture, MS, Qp, US, mac};
 
@@ -61,12 +62,16 @@ fn hosts_that_take_turns_at_being_late_are_no_stragglers() {
 
 /// Four flows of 11 Gb/s between two leaves, hashed onto these 25G spines. The hosts that two flows share are what shows
 /// that both uplinks join the same switches.
-fn hashed(spines: [u8; 4]) -> Capture {
+fn hashed_fabric(spines: [u8; 4]) -> Fabric {
     let mut fabric = two_leaves(25, &[SPINE, OTHER_SPINE]);
     for ((src, dst), spine) in [(5, 1), (6, 2), (5, 2), (8, 4)].into_iter().zip(spines) {
         fabric.flow(&via(spine, src, dst), 11, 0..1500 * US);
     }
-    fabric.run(2 * MS)
+    fabric
+}
+
+fn hashed(spines: [u8; 4]) -> Capture {
+    hashed_fabric(spines).run(2 * MS)
 }
 
 #[test]
@@ -78,10 +83,7 @@ fn path_imbalance_fires_when_three_of_four_flows_hash_alike() {
 
 #[test]
 fn a_flow_of_acks_on_the_busy_link_is_cited_by_a_frame_that_exists() {
-    let mut fabric = two_leaves(25, &[SPINE, OTHER_SPINE]);
-    for (spine, src, dst) in [(OTHER_SPINE, 5, 1), (OTHER_SPINE, 6, 2), (SPINE, 5, 2), (OTHER_SPINE, 8, 4)] {
-        fabric.flow(&via(spine, src, dst), 11, 0..1500 * US);
-    }
+    let mut fabric = hashed_fabric([OTHER_SPINE, OTHER_SPINE, SPINE, OTHER_SPINE]);
     fabric.flow(&via(OTHER_SPINE, 3, 7), 5, 0..1500 * US);
     let report = fabric.run(2 * MS).analyze();
     let evidence = report.finding("path_imbalance")["evidence"].as_array().unwrap();

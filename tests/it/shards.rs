@@ -101,14 +101,20 @@ fn mounts_handshakes_and_arp_of_all_shards_are_reported() {
     report.lacks(&["arp_unanswered"]);
 }
 
-#[test]
-fn a_queue_pair_that_was_retired_for_being_idle_goes_on_as_the_same_flow() {
+/// A queue pair writes seven messages from PSN 500 and falls silent. Another sends enough bursts of `messages`
+/// that rounds end, and idle directions are looked for, meanwhile.
+fn idle_beside_busy(bursts: u32, period: u64, messages: u32) -> (Capture, Qp) {
     let (mut capture, idle, busy) = (Capture::new(25), routed(1), routed(2));
     writes(&mut capture, idle, 0, 500, 7);
-    // Enough packets that rounds end, and idle directions are looked for, while the other is silent.
-    for nth in 0..300 {
-        writes(&mut capture, busy, MS + u64::from(nth) * 100 * MS, nth * 40 * PACKETS, 40);
+    for nth in 0..bursts {
+        writes(&mut capture, busy, MS + u64::from(nth) * period, nth * messages * PACKETS, messages);
     }
+    (capture, idle)
+}
+
+#[test]
+fn a_queue_pair_that_was_retired_for_being_idle_goes_on_as_the_same_flow() {
+    let (mut capture, idle) = idle_beside_busy(300, 100 * MS, 40);
     let end = writes(&mut capture, idle, 31_000 * MS, 500 + 7 * PACKETS, 5);
     lossy_write(&mut capture, idle, end, 500 + 12 * PACKETS);
     let report = capture.analyze();
@@ -119,11 +125,7 @@ fn a_queue_pair_that_was_retired_for_being_idle_goes_on_as_the_same_flow() {
 
 #[test]
 fn a_queue_pair_that_has_forgotten_its_packets_goes_on_as_the_same_flow() {
-    let (mut capture, idle, busy) = (Capture::new(25), routed(1), routed(2));
-    writes(&mut capture, idle, 0, 500, 7);
-    for nth in 0..300 {
-        writes(&mut capture, busy, MS + u64::from(nth) * 400 * MS, nth * 40 * PACKETS, 40);
-    }
+    let (mut capture, idle) = idle_beside_busy(300, 400 * MS, 40);
     writes(&mut capture, idle, 121_000 * MS, 500 + 7 * PACKETS, 5);
     let report = capture.analyze();
     let flow = report.flow(&idle);
@@ -133,11 +135,7 @@ fn a_queue_pair_that_has_forgotten_its_packets_goes_on_as_the_same_flow() {
 
 #[test]
 fn a_resend_after_a_timeout_of_17_seconds_is_no_new_connection() {
-    let (mut capture, idle, busy) = (Capture::new(25), routed(1), routed(2));
-    writes(&mut capture, idle, 0, 500, 7);
-    for nth in 0..200 {
-        writes(&mut capture, busy, MS + u64::from(nth) * 100 * MS, nth * 60 * PACKETS, 60);
-    }
+    let (mut capture, idle) = idle_beside_busy(200, 100 * MS, 60);
     // The last ACK passed the tap and was lost.
     writes(&mut capture, idle, 17_180 * MS, 500 + 6 * PACKETS, 3);
     let report = capture.analyze();

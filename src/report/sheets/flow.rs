@@ -12,13 +12,12 @@ use std::cmp::Reverse;
 
 /// However many culprits there are, they leave half of the `most` rows to victims.
 fn worst_first(report: &Report, most: usize) -> Vec<&FlowRow> {
-    let rank = |(at, f): (usize, &FlowRow)| (Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes)), at);
-    let mut ranks: Vec<_> = report.flows.iter().enumerate().map(rank).collect();
-    ranks.sort_unstable();
-    let with = |role| ranks.iter().filter(|(Reverse((own, ..)), _)| *own == role).count();
+    let mut flows: Vec<&FlowRow> = report.flows.iter().collect();
+    flows.sort_by_cached_key(|f| Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes)));
+    let with = |role| flows.iter().filter(|flow| flow.role == role).count();
     let (culprits, victims) = (with(crate::model::Role::Culprit), with(crate::model::Role::Victim));
-    ranks.drain(culprits.min(most - victims.min(most / 2))..culprits);
-    ranks.into_iter().map(|(_, at)| &report.flows[at]).collect()
+    flows.drain(culprits.min(most - victims.min(most / 2))..culprits);
+    flows
 }
 
 pub fn list(report: &Report, most: usize) -> Sheet {

@@ -154,14 +154,12 @@ impl Lanes {
 
     #[inline(never)]
     pub(super) fn note_mark(&mut self, at: u32, frame: FrameRef) {
-        let capacity = self.runs_per_lane;
-        self.lanes[at as usize].facts.ce.add_or_drop(Window::at(frame.time), frame, capacity);
+        self.lanes[at as usize].facts.ce.add_or_drop(Window::at(frame.time), frame, self.runs_per_lane);
     }
 
     #[cold]
     pub(super) fn note_slow_trip(&mut self, at: u32, trip: Window, ack: FrameRef) {
-        let capacity = self.runs_per_lane;
-        self.lanes[at as usize].facts.slow_trips.add_or_drop(trip, ack, capacity);
+        self.lanes[at as usize].facts.slow_trips.add_or_drop(trip, ack, self.runs_per_lane);
     }
 
     /// Says whether the guess at the link's speed has changed.
