@@ -60,6 +60,10 @@ fn bucket(value: u64) -> u64 {
     (u64::from(shift) << BITS) + (value >> shift)
 }
 
+fn empty_cell(bucket: u64) -> u32 {
+    (bucket as u32) << (PLACE_BITS + DIGIT_BITS)
+}
+
 fn middle(bucket: u64) -> u64 {
     let shift = (bucket >> BITS).saturating_sub(1).min(56);
     ((bucket - (shift << BITS)) << shift) + (1 << shift >> 1)
@@ -84,9 +88,14 @@ impl Histogram {
         self.0[..EXTREMES].copy_from_slice(&[(min >> 32) as u32, min as u32, (max >> 32) as u32, max as u32]);
     }
 
-    fn add_to(&mut self, bucket: u64, mut count: u64) {
-        let mut zero = (bucket as u32) << (PLACE_BITS + DIGIT_BITS);
-        let mut at = EXTREMES + self.0[EXTREMES..].partition_point(|cell| *cell < zero);
+    fn add_to(&mut self, bucket: u64, count: u64) {
+        self.add_at(EXTREMES + self.0[EXTREMES..].partition_point(|cell| *cell < empty_cell(bucket)), bucket, count);
+    }
+
+    /// The bucket's first cell is `at`, or belongs there.
+    #[inline]
+    fn add_at(&mut self, mut at: usize, bucket: u64, mut count: u64) {
+        let mut zero = empty_cell(bucket);
         while count > 0 {
             if self.0.get(at).is_none_or(|cell| cell & !DIGIT_MASK != zero) {
                 self.0.insert(at, zero);
@@ -115,7 +124,12 @@ impl Histogram {
         let Some((first, last)) = items.first().zip(items.last()) else { return };
         let alike = || items.chunk_by(|a, b| bucket(value(a)) == bucket(value(b)));
         self.widen_to(value(first), value(last), if self.0.is_empty() { alike().count() } else { 0 });
-        alike().for_each(|same| self.add_to(bucket(value(&same[0])), same.len() as u64));
+        let mut at = EXTREMES;
+        for same in alike() {
+            let bucket = bucket(value(&same[0]));
+            at += self.0[at..].iter().take_while(|cell| **cell < empty_cell(bucket)).count();
+            self.add_at(at, bucket, same.len() as u64);
+        }
     }
 
     /// Negative lengths come from time stamps that step back, and are no samples.

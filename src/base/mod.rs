@@ -2,11 +2,13 @@
 
 pub mod addr;
 pub mod budgets;
+pub mod chunked;
 pub mod frame;
 pub mod histogram;
 pub mod ids;
 pub mod intervals;
 pub mod limits;
+pub mod order;
 pub mod rate;
 pub mod series;
 pub mod slim;
@@ -39,6 +41,12 @@ pub fn prefetch<T>(value: &T) {
     prefetch_index::prefetch_index(std::slice::from_ref(value), 0);
 }
 
+/// Asks for `bytes` from a record's `first` field on.
+#[inline(always)]
+pub fn prefetch_from<T>(first: &T, bytes: usize) {
+    (0..bytes).step_by(64).for_each(|at| prefetch_index::prefetch_index(std::slice::from_ref(first), at / size_of::<T>()));
+}
+
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
 pub fn return_freed_memory() {
     // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
@@ -63,7 +71,8 @@ pub fn push_sparingly<T>(list: &mut Vec<T>, item: T) {
 }
 
 /// Keeps the heaviest items whose sizes add up to `room` at most, in their order. Of equal ones, the first stay.
-pub fn keep_heaviest<T, W: Ord>(items: &mut Vec<T>, room: usize, weight: impl Fn(&T) -> W, size: impl Fn(&T) -> usize) {
+/// Returns the others.
+pub fn keep_heaviest<T, W: Ord>(items: &mut Vec<T>, room: usize, weight: impl Fn(&T) -> W, size: impl Fn(&T) -> usize) -> Vec<T> {
     let mut order: Vec<usize> = (0..items.len()).collect();
     order.sort_by_cached_key(|at| std::cmp::Reverse(weight(&items[*at])));
     let (mut keeps, mut used) = (vec![false; items.len()], 0);
@@ -72,7 +81,20 @@ pub fn keep_heaviest<T, W: Ord>(items: &mut Vec<T>, room: usize, weight: impl Fn
         keeps[at] = used <= room;
     }
     let mut keeps = keeps.into_iter();
-    items.retain(|_| keeps.next() == Some(true));
+    items.extract_if(.., |_| keeps.next() == Some(false)).collect()
+}
+
+/// The `count` least items in rising order, without sorting the rest.
+pub fn least<T: Ord>(items: impl Iterator<Item = T>, count: usize) -> Vec<T> {
+    let mut kept = std::collections::BinaryHeap::new();
+    for item in items {
+        if kept.len() < count {
+            kept.push(item);
+        } else if let Some(mut greatest) = kept.peek_mut().filter(|greatest| item < **greatest) {
+            *greatest = item;
+        }
+    }
+    kept.into_sorted_vec()
 }
 
 /// The most that any may keep of its size so that all fit in `room`: the small keep all, and the others equal parts.
@@ -89,4 +111,19 @@ pub fn fair_share(mut sizes: Vec<usize>, room: usize) -> usize {
 /// A bit for each priority, as in PFC's enable vector.
 pub fn priority_bits(priorities: impl IntoIterator<Item = u8>) -> u8 {
     priorities.into_iter().fold(0, |bits, priority| bits | 1 << (priority & 7))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn the_least_are_the_first_of_the_sorted(mut items in prop::collection::vec(0..50u8, 0..40), count in 0..45usize) {
+            let least = super::least(items.iter().copied(), count);
+            items.sort_unstable();
+            items.truncate(count);
+            prop_assert_eq!(least, items);
+        }
+    }
 }

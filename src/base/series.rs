@@ -2,6 +2,7 @@
 
 use super::time::{Nanos, Window};
 use super::{index, push_sparingly};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 /// The narrowest bin is 2^13 ns: some 25 full frames at 100G.
@@ -147,7 +148,7 @@ pub fn widen_together(all: &mut [&mut Series], room: usize) {
     let mut bits = all.iter().map(|series| series.width_bits).min().unwrap_or(COARSEST_BITS);
     while all.iter().map(|series| series.bins()).sum::<usize>() > room * 3 / 4 && bits < COARSEST_BITS {
         bits += 1;
-        all.iter_mut().filter(|series| series.width_bits < bits).for_each(|series| series.widen());
+        all.par_iter_mut().filter(|series| series.width_bits < bits).for_each(|series| series.widen());
     }
 }
 
@@ -180,6 +181,12 @@ impl Series {
 
     pub fn bins(&self) -> usize {
         self.cells.len()
+    }
+
+    /// The end of the latest bin.
+    #[inline]
+    pub fn open_until(&self) -> Nanos {
+        self.open_until
     }
 
     #[inline]

@@ -65,6 +65,8 @@ pub struct Interface {
 pub enum Note {
     /// The file's next interface.
     Interface(Interface),
+    /// The most that the file says it keeps of a frame. Zero stands for no limit.
+    SnapLength(u32),
     /// The running total of packets that the capture tool dropped.
     Dropped {
         interface: u16,
@@ -94,6 +96,10 @@ pub struct Chunk {
 impl Chunk {
     pub fn is_last(&self) -> bool {
         self.at_end
+    }
+
+    pub fn len(&self) -> usize {
+        self.filled.len()
     }
 
     /// Puts what earlier chunks left over before this one's bytes.

@@ -19,7 +19,7 @@ pub(super) struct Pcap {
 impl Pcap {
     pub fn start<'a>(input: &'a [u8], sink: &mut Sink<'_>) -> Option<(&'a [u8], Self)> {
         let (rest, header) = parse_pcap_header(input).ok()?;
-        sink.notes.push(Note::Interface(Interface::default()));
+        sink.notes.extend([Note::Interface(Interface::default()), Note::SnapLength(header.snaplen)]);
         let nano = matches!(header.magic_number, 0xa1b2_3c4d | 0x4d3c_b2a1);
         let pcap = Self {
             big_endian: header.is_bigendian(),

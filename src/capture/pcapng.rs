@@ -176,6 +176,7 @@ impl Pcapng {
             namesake: self.ports.iter().filter(|port| port.name == name).count(),
             speed: self.number(options, OptionCode::IfSpeed).map(BitRate).filter(|speed| BitRate::LINKS.contains(speed)),
         }));
+        sink.notes.push(Note::SnapLength(description.snaplen));
         self.ports.push(Port {
             id: self.declared,
             name,

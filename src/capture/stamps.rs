@@ -197,11 +197,19 @@ impl StampMender {
             return 0;
         }
         let mut passed = 0;
-        for record in records {
-            let is_near = (-JUMP.0..=JUMP.0).contains(&(record.time - latest).0);
-            let Some(clock) = self.clocks.get_mut(usize::from(record.interface)).filter(|_| is_near) else { break };
-            clock.previous = Some(record.time);
-            (previous, latest, passed) = (record.time, latest.max(record.time), passed + 1);
+        // A run of one interface's records sets its clock once.
+        while let Some(&Record { interface, .. }) = records.get(passed)
+            && let Some(clock) = self.clocks.get_mut(usize::from(interface))
+        {
+            let is_sound = |record: &&Record| {
+                let is_sound = record.interface == interface && (-JUMP.0..=JUMP.0).contains(&(record.time - latest).0);
+                latest = if is_sound { latest.max(record.time) } else { latest };
+                is_sound
+            };
+            let run @ 1.. = records[passed..].iter().take_while(is_sound).count() else { break };
+            passed += run;
+            previous = records[passed - 1].time;
+            clock.previous = Some(previous);
         }
         (self.previous, self.latest) = (Some(previous), Some(latest));
         passed

@@ -40,27 +40,39 @@ fn decode_record(record: &Record, bytes: &[u8], packet: &mut Packet, wrappers: &
     samples
 }
 
+/// Goes on from the record `at`, and returns the place of the first that needs the decoder.
+#[inline(never)]
+fn glance_while_enough(records: &[Record], mut at: usize, bytes: &[u8], briefs: &mut Vec<Brief>) -> usize {
+    while let Some(record) = records.get(at)
+        && let Some(frame) = bytes.get(record.data.start as usize..).and_then(|rest| rest.get(..record.data.len as usize))
+        && let Some(brief) = Brief::at_a_glance(record, at as u32, frame)
+    {
+        briefs.push(brief);
+        at += 1;
+    }
+    at
+}
+
 impl Batch {
     pub fn decode(&mut self) {
         self.first_frame = FrameId::new(self.file, self.chunk.first_frame);
-        let Self { chunk, briefs, packets, wrappers, .. } = self;
-        briefs.clear();
-        packets.clear();
-        wrappers.clear();
-        let bytes = &chunk.bytes[..];
-        for (at, record) in (0..).zip(&chunk.records) {
-            if let Some(brief) = Brief::at_a_glance(record, at, record.data.of_in(bytes)) {
-                briefs.push(brief);
-                continue;
-            }
-            let first = packets.len();
-            let samples = decode_record(record, bytes, packets.push_mut(Packet::new(record, at)), wrappers);
+        self.briefs.clear();
+        self.packets.clear();
+        self.wrappers.clear();
+        let mut at = 0;
+        loop {
+            at = glance_while_enough(&self.chunk.records, at, &self.chunk.bytes, &mut self.briefs);
+            let Some(record) = self.chunk.records.get(at) else { break };
+            let (first, packets) = (self.packets.len(), &mut self.packets);
+            let samples =
+                decode_record(record, &self.chunk.bytes, packets.push_mut(Packet::new(record, at as u32)), &mut self.wrappers);
             if !samples.is_empty() {
                 packets.splice(first.., samples);
             }
             for (at, packet) in (first as u32..).zip(&packets[first..]) {
-                briefs.push(Brief::of(packet, at, wrappers.get(packet.wrapper as usize)));
+                self.briefs.push(Brief::of(packet, at, self.wrappers.get(packet.wrapper as usize)));
             }
+            at += 1;
         }
     }
 

@@ -3,6 +3,7 @@
 use super::preview::{End, Preview};
 use super::{CaptureFile, Group};
 use crate::base::frame::FileId;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -157,6 +158,6 @@ pub(super) fn groups(files: &[CaptureFile], separate: bool) -> Vec<Group> {
             groups.push(group(files, &joined));
         }
     }
-    groups.sort_by_key(|group| group.strands[0][0]);
+    groups.order_by(|group| group.strands[0][0]);
     groups
 }

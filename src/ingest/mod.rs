@@ -11,6 +11,7 @@ pub use taps::{Tap, Taps};
 
 use crate::base::frame::FileId;
 use crate::base::limits::FILES;
+use crate::base::order::Order;
 use crate::base::text;
 use crate::base::time::Nanos;
 use crate::capture::{Content, Input};
@@ -89,7 +90,7 @@ impl Plan {
             }
         }
         // The order of the arguments must not show in the result, nor a file count twice.
-        paths.sort_by(|(a, _), (b, _)| (&a.path, &b.point).cmp(&(&b.path, &a.point)));
+        paths.order_with(|(a, _), (b, _)| (&a.path, &b.point).cmp(&(&b.path, &a.point)));
         let mut seen = rustc_hash::FxHashSet::default();
         paths.retain(|(argument, _)| seen.insert(argument.path.canonicalize().unwrap_or_else(|_| argument.path.clone())));
         let open = |(argument, _): &(Argument, bool)| match Input::open(&argument.path, progress)? {
@@ -97,7 +98,7 @@ impl Plan {
             input => Ok(input),
         };
         let opened: Vec<_> = paths.par_iter().map(open).collect();
-        failures.sort_by_key(anyhow::Error::to_string);
+        failures.order_by(anyhow::Error::to_string);
         let mut inputs = Vec::new();
         for ((argument, in_folder), input) in paths.into_iter().zip(opened) {
             match input {
@@ -134,10 +135,14 @@ impl Plan {
         self.files.iter().map(|file| file.input.stored_len()).sum()
     }
 
+    pub fn stored_len_of(&self, group: &Group) -> Option<u64> {
+        group.strands.iter().flatten().map(|file| self.files[file.0 as usize].input.stored_len()).sum()
+    }
+
     /// How much of the run a group is: by its bytes, or an equal part where a pipe hides those.
     pub fn share_of(&self, group: &Group) -> f64 {
-        let own: Option<u64> = group.strands.iter().flatten().map(|file| self.files[file.0 as usize].input.stored_len()).sum();
-        let by_bytes = own.zip(self.stored_len()).and_then(|(own, all)| crate::base::ratio(own as f64, all as f64));
+        let by_bytes =
+            self.stored_len_of(group).zip(self.stored_len()).and_then(|(own, all)| crate::base::ratio(own as f64, all as f64));
         by_bytes.unwrap_or(1.0 / self.groups.len() as f64)
     }
 }

@@ -57,6 +57,10 @@ pub struct Tap {
 pub struct Taps {
     pub list: Vec<Tap>,
     pub records: u64,
+    /// How many bytes have been read, after unpacking.
+    bytes: u64,
+    /// The longest snap length that a file has declared.
+    snap_length: u32,
     pub warnings: Vec<String>,
     group_name: String,
     /// The files are one link, whatever their interfaces are called.
@@ -91,6 +95,8 @@ impl Taps {
         Self {
             list: Vec::new(),
             records: 0,
+            bytes: 0,
+            snap_length: 0,
             warnings: Vec::new(),
             group_name: group.name.clone(),
             one_link: group.named_by_user || group.strands.len() > 1,
@@ -130,9 +136,17 @@ impl Taps {
         tap
     }
 
+    /// The greatest share of their records that can have been read, if the files are `length` bytes long and keep to their snap length.
+    pub fn most_read(&self, length: u64) -> Option<f64> {
+        const RECORD_HEADER: f64 = 48.0;
+        let if_all_were_longest = self.records as f64 * (f64::from(self.snap_length) + RECORD_HEADER);
+        crate::base::ratio(if_all_were_longest.max(self.bytes as f64), length as f64)
+    }
+
     /// Takes in what a batch says besides its packets.
     pub(super) fn begin(&mut self, batch: &Batch, file_name: &str) {
         self.records += batch.chunk.records.len() as u64;
+        self.bytes += batch.chunk.len() as u64;
         for note in &batch.chunk.notes {
             match note {
                 Note::Interface(interface) => {
@@ -140,6 +154,7 @@ impl Taps {
                     self.files.entry(batch.file).or_default().push((tap, 0));
                     self.current.0 = None;
                 }
+                Note::SnapLength(bytes) => self.snap_length = self.snap_length.max(if *bytes == 0 { u32::MAX } else { *bytes }),
                 Note::Dropped { interface, total } => {
                     if let Some((tap, before)) =
                         self.files.get_mut(&batch.file).and_then(|file| file.get_mut(usize::from(*interface)))

@@ -7,6 +7,7 @@ use super::{
     count_class,
 };
 use crate::base::index;
+use crate::base::order::Order;
 use crate::base::series::Bin;
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
@@ -230,7 +231,7 @@ impl MountFacts {
         self.calls.retain(|call| call.has_row(thinning));
         self.thinning = thinning;
         self.slowest.extend(later.slowest);
-        self.slowest.sort_by_key(|call| std::cmp::Reverse(CallFacts::latency(call)));
+        self.slowest.order_by(|call| std::cmp::Reverse(CallFacts::latency(call)));
         self.slowest.truncate(Self::SLOWEST);
     }
 }
@@ -279,7 +280,7 @@ impl PointFacts {
             overrun.lane = lanes[overrun.lane as usize];
         }
         append_by_key(&mut self.pauses, later.pauses, |pause| (pause.source, pause.priority), PauseFacts::append);
-        self.pauses.sort_by_key(|pause| (pause.source, pause.priority));
+        self.pauses.order_by(|pause| (pause.source, pause.priority));
         for spell in &mut later.spells.list {
             spell.lane = lanes[spell.lane as usize];
             spell.shares.iter_mut().for_each(|share| share.flow = flows[share.flow as usize]);

@@ -17,6 +17,8 @@ impl Probes {
         let hash = |psn: u32| mix(psn.into(), 0);
         if let Err(at @ ..Self::KEPT) = self.0.binary_search_by_key(&hash(psn.get()), |(kept, _)| hash(*kept)) {
             self.0.truncate(Self::KEPT - 1);
+            // Most directions are paired by the answer to their first.
+            self.0.reserve_exact(usize::from(self.0.is_empty()));
             self.0.insert(at, (psn.get(), time));
         }
     }

@@ -56,13 +56,17 @@ impl FullSpell {
         self.shares.iter().any(|share| share.ce > 0)
     }
 
-    /// How much it looks like a queue: healthy senders fill a link too, but alone and without marks.
     pub fn weight(&self) -> Nanos {
-        match (self.is_marked(), self.shares.len()) {
-            (true, _) => self.window.len(),
-            (false, 2..) => self.window.len() / 4,
-            (false, _) => self.window.len() / 16,
-        }
+        spell_weight(self.window, &self.shares)
+    }
+}
+
+/// How much a spell looks like a queue: healthy senders fill a link too, but alone and without marks.
+pub fn spell_weight(window: Window, shares: &[FlowShare]) -> Nanos {
+    match (shares.iter().any(|share| share.ce > 0), shares.len()) {
+        (true, _) => window.len(),
+        (false, 2..) => window.len() / 4,
+        (false, _) => window.len() / 16,
     }
 }
 

@@ -1,6 +1,7 @@
 //! One direction of a queue pair: its own requests, and its responses to the other's.
 
 use super::copies::Recent;
+use super::facts::{Facts, RareFacts};
 use super::link::UNPACED_GAP;
 use super::pairing::{Block, Candidates};
 use super::psn::{Novelty, Position, PsnSpace};
@@ -8,11 +9,11 @@ use super::reads::Reads;
 use super::sending::{BurstRoom, Sending};
 use crate::base::addr::FlowKey;
 use crate::base::frame::FrameRef;
-use crate::base::prefetch;
-use crate::base::series::Cursor;
+use crate::base::series::{Cursor, Series};
 use crate::base::time::{Nanos, Window};
+use crate::base::{prefetch, prefetch_from};
 use crate::decode::Network;
-use crate::observations::{FlowFacts, Probes, Sent, Traffic, Unacked, count_class};
+use crate::observations::{FlowFacts, Probes, Sent, SentFacts, Traffic, Unacked, count_class};
 use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Layout, Operation};
 use std::collections::VecDeque;
@@ -32,6 +33,7 @@ pub(super) struct Rare {
     pub backlog: VecDeque<(Psn, FrameRef)>,
     pub responses: Option<PsnSpace>,
     pub reads: Reads,
+    pub facts: RareFacts,
 
     pub passes: Passes,
     /// The highest TTL of any of its passes, and the highest PSNs that came with that.
@@ -70,7 +72,7 @@ pub(super) struct Counted {
     pub not_ect: u64,
 }
 
-/// Three cache lines, of which most packets touch two. `facts` gets its counts when the capture ends.
+/// Five cache lines, of which most packets touch two. `facts` gets its counts when the capture ends.
 #[repr(C, align(64))]
 #[derive(Default)]
 pub(super) struct Direction {
@@ -88,50 +90,61 @@ pub(super) struct Direction {
     pub is_storage: bool,
     pub seen: bool,
     pub traffic: Counted,
+    /// The hash of its key.
+    pub hash: u64,
     pub last_data: Nanos,
     pub requests: PsnSpace,
 
     pub rare: Option<Box<Rare>>,
     sending: Option<Box<Sending>>,
     pub recent: Option<Box<Recent>>,
-    pub facts: Box<FlowFacts>,
-    /// It joins `facts` at the end, and is a step nearer until then.
-    pub sent: Sent,
     pub shortest_round_trip: Nanos,
     /// The message sequence number of its last ACK, which wraps as a PSN does.
     pub msn: Option<Psn>,
+    pub facts: Facts,
 }
 
+const _: () = assert!(size_of::<Direction>() == 5 * 64);
+
 impl Direction {
-    pub fn new(key: FlowKey) -> Self {
-        let mut direction = Self { shortest_round_trip: Nanos::LATEST, ..Self::default() };
-        direction.facts.key = key;
-        direction
+    pub fn new(key: FlowKey, hash: u64) -> Self {
+        Self { hash, shortest_round_trip: Nanos::LATEST, facts: Facts { key, ..Facts::default() }, ..Self::default() }
+    }
+
+    /// Asks for what every packet needs.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(&self.lane);
+        prefetch(&self.hash);
+    }
+
+    /// Asks for what every packet writes to beyond it.
+    #[inline(always)]
+    pub fn prefetch_counts(&self, series: &Series) {
+        self.requests.prefetch();
+        series.prefetch(self.cursor);
     }
 
     #[inline]
-    pub fn prefetch(&self) {
-        prefetch(&self.lane);
-        prefetch(&self.last_data);
-        prefetch(&self.facts);
+    pub fn prefetch_pointers(&self) {
+        prefetch(&self.sending);
+    }
+
+    #[inline]
+    pub fn prefetch_all(&self) {
+        prefetch_from(&self.lane, size_of::<Self>());
     }
 
     #[inline]
     pub fn prefetch_sending(&self) {
-        if let Some((sending, sent)) = self.sending.as_ref().zip(self.sent.0.as_ref()) {
-            prefetch(&**sending);
-            prefetch(&sending.last_ask);
-            prefetch(&sent.bursts);
-            prefetch(&sent.bursts_cut);
-        }
+        self.sending.as_deref().into_iter().for_each(Sending::prefetch);
     }
 
+    /// Asks for what it points to.
     #[inline]
-    pub fn prefetch_facts(&self) {
-        prefetch(&self.facts.key);
-        prefetch(&self.facts.pairing);
-        prefetch(&self.facts.answers);
-        prefetch(&self.facts.icrc_checked);
+    pub fn prefetch_details(&self) {
+        self.prefetch_sending();
+        self.recent.as_deref().into_iter().for_each(prefetch);
     }
 
     /// When its last packet came, if the PSNs that it has just skipped may account for the time since.
@@ -142,12 +155,31 @@ impl Direction {
         (!is_stray_loss).then_some(self.last_data)
     }
 
-    pub fn has_reads(&self) -> bool {
-        self.sent.messages.read > 0
+    fn sent(&self) -> &SentFacts {
+        self.sending.as_ref().map_or_else(|| &*self.facts.sent, |sending| &sending.facts)
     }
 
+    pub fn has_reads(&self) -> bool {
+        self.sent().messages.read > 0
+    }
+
+    #[inline]
     pub fn sending(&mut self) -> &mut Sending {
-        self.sending.get_or_insert_default()
+        self.sending.get_or_insert_with(|| Sending::resume(&mut self.facts.sent))
+    }
+
+    /// Once it is paired here, no other point needs to find its opposite.
+    pub fn drop_probes(&mut self) {
+        self.rare.iter_mut().for_each(|rare| rare.facts.answered = Probes::default());
+        let sent = self.sending.as_mut().map(|sending| &mut sending.facts).or(self.facts.sent.0.as_deref_mut());
+        sent.into_iter().for_each(|sent| sent.asked = Probes::default());
+    }
+
+    /// A response to one of its READs was seen for the first time.
+    pub fn read_answered(&mut self, position: Position, payload: u16, now: Nanos, mtu: Option<u16>) {
+        let sent = &mut self.sending.get_or_insert_with(|| Sending::resume(&mut self.facts.sent)).facts;
+        sent.largest_acked = sent.largest_acked.max(Some(payload));
+        self.rare.get_or_insert_default().reads.response(position, now, mtu, &mut sent.read_latency);
     }
 
     pub fn rare(&mut self) -> &mut Rare {
@@ -156,9 +188,10 @@ impl Direction {
 
     /// Packets since the last change of class belong to the class that ends here.
     pub fn close_class(&mut self) {
-        let counted: u64 = self.sent.classes.iter().map(|(_, packets)| packets).sum();
-        if self.traffic.packets > counted {
-            count_class(&mut self.sent.to_mut().classes, self.dscp, self.traffic.packets - counted);
+        let counted: u64 = self.sent().classes.iter().map(|(_, packets)| packets).sum();
+        let (dscp, packets) = (self.dscp, self.traffic.packets);
+        if packets > counted {
+            count_class(&mut self.sending().facts.classes, dscp, packets - counted);
         }
     }
 
@@ -179,11 +212,11 @@ impl Direction {
         if !layout.last && payload.is_power_of_two() && (256..=4096).contains(&payload) {
             self.path_mtu = NonZeroU16::new(payload);
         }
+        let sending = self.sending.get_or_insert_with(|| Sending::resume(&mut self.facts.sent));
         if self.peer.is_none() && (edge.ack_request || layout.operation == Operation::ReadRequest) {
-            self.sent.to_mut().asked.offer(edge.psn, now);
+            sending.facts.asked.offer(edge.psn, now);
         }
-        let sending = self.sending.get_or_insert_default();
-        sending.count(layout, edge.weight, &mut self.sent.to_mut().messages);
+        sending.count(layout, edge.weight);
         if edge.ack_request {
             sending.last_ask = edge.frame;
         }
@@ -194,7 +227,7 @@ impl Direction {
             sending.message_start.set(now);
         }
         let Some(start) = layout.last.then(|| sending.message_start.take()).flatten() else { return };
-        sending.note_burst(Window::new(start, now), self.sent.to_mut(), burst_room);
+        sending.note_burst(Window::new(start, now), burst_room);
         if layout.service.is_reliable() && matches!(layout.operation, Operation::Send | Operation::Write | Operation::Atomic) {
             sending.await_ack(self.requests.next() - 1, start, self.peer.is_some());
         }
@@ -213,7 +246,7 @@ impl Direction {
                 completed(now - start);
             }
             while let Some(&(_, payload)) = sending.size_records.first().filter(|(at, _)| self.requests.is_acknowledged(*at)) {
-                self.sent.to_mut().largest_acked = Some(payload);
+                sending.facts.largest_acked = Some(payload);
                 sending.size_records = sending.size_records[1..].into();
             }
             if sending.marked.get().is_some_and(|marked| marked <= position) {
@@ -248,8 +281,8 @@ impl Direction {
     }
 
     fn finish_sending(&mut self) {
-        if let Some((sending, sent)) = self.sending.take().zip(self.sent.0.as_mut()) {
-            sending.finish(sent);
+        if let Some(sending) = self.sending.take() {
+            self.facts.sent = Sent(Some(Box::new(sending.finish())));
         }
     }
 
@@ -279,26 +312,27 @@ impl Direction {
         }
     }
 
-    pub fn finish(mut self, end: Nanos) -> Box<FlowFacts> {
+    /// Gives up its facts.
+    pub fn finish(&mut self, end: Nanos) -> FlowFacts {
         self.note_unacked(end);
         self.close_class();
         self.reset();
-        self.finish_sending();
-        let mut facts = self.facts;
-        (facts.last, facts.path_mtu) = (facts.last.max(self.last_data), self.path_mtu.map(NonZeroU16::get));
-        if facts.pairing.is_some() {
-            facts.answered = Probes::default();
+        if self.facts.pairing.is_some() {
+            self.drop_probes();
         }
-        if let Some(mut sent) = self.sent.0.filter(|_| self.traffic.packets > 0) {
+        self.finish_sending();
+        self.recent = None;
+        let mut facts =
+            std::mem::take(&mut self.facts).into_flow_facts(self.rare.take().map(|rare| rare.facts).unwrap_or_default());
+        (facts.lane, facts.ttl) = (self.lane, self.ttl);
+        (facts.last, facts.path_mtu) = (facts.last.max(self.last_data), self.path_mtu.map(NonZeroU16::get));
+        facts.sent.0.take_if(|_| self.traffic.packets == 0);
+        if let Some(sent) = &mut facts.sent.0 {
             let Counted { packets, data_packets, payload_bytes, not_ect } = self.traffic;
             let not_ect = if facts.network == Network::Ip { not_ect } else { 0 };
             sent.traffic = Traffic { packets, data_packets, payload_bytes, not_ect, ..sent.traffic };
             (sent.last_data, sent.ends_mid_message, sent.largest_payload) = (self.last_data, self.mid_message, self.largest);
             sent.bursts.shrink_to_fit();
-            if facts.pairing.is_some() {
-                sent.asked = Probes::default();
-            }
-            facts.sent = Sent(Some(sent));
         }
         facts
     }

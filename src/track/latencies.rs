@@ -4,6 +4,7 @@
 //! batches visit each one once.
 
 use super::direction::Direction;
+use crate::base::chunked::Chunked;
 use crate::base::time::Nanos;
 
 const BATCH: usize = 1 << 13;
@@ -35,11 +36,11 @@ impl Latencies {
         self.0.len() >= BATCH.max(directions * PER_DIRECTION)
     }
 
-    pub fn flush(&mut self, directions: &mut [Direction]) {
+    pub fn flush(&mut self, directions: &mut Chunked<Direction>) {
         self.0.sort_unstable();
         for same in self.0.chunk_by(|a, b| a >> VALUE_BITS == b >> VALUE_BITS) {
             let owner = same[0] >> VALUE_BITS;
-            let facts = directions[(owner >> 1) as usize].sent.to_mut();
+            let facts = &mut directions[(owner >> 1) as usize].sending().facts;
             if owner & 1 == Latency::RoundTrip as u64 { &mut facts.ack_rtt } else { &mut facts.completion }
                 .add_sorted(same, |word| word & VALUE_MASK);
         }

@@ -2,9 +2,12 @@
 
 use super::archives::Archives;
 use super::link::{Inlet, Link};
-use super::notices::Outbox;
+use super::notices::{Outbox, Steady};
 use super::routing::ShardId;
 use rayon::prelude::*;
+
+/// A shard's notices are fetched this many before they are taken.
+const LOOK_AHEAD: usize = 4;
 
 /// A round that the shards have tracked.
 #[derive(Default)]
@@ -32,6 +35,27 @@ struct FedLink {
     order: Vec<u8>,
 }
 
+/// A feed with the frames that it has left.
+type Queue<'a> = (std::slice::Iter<'a, Option<Steady>>, &'a mut Feed);
+
+/// Takes the packets that fit a streak, and returns the rest of `order`.
+#[inline(never)]
+fn take_streak<'a>(link: &mut Link, mut order: &'a [u8], queues: &mut [Queue<'_>]) -> &'a [u8] {
+    let Some(mut streak) = link.streak() else { return order };
+    while let [feed, rest @ ..] = order
+        && let Some((frames, feed)) = queues.get_mut(usize::from(*feed))
+        && let [Some(steady), later @ ..] = frames.as_slice()
+        && streak.take(steady, &feed.inlet)
+    {
+        // The processor does not follow so many streams by itself.
+        prefetch_index::prefetch_index(later, LOOK_AHEAD);
+        frames.next();
+        order = rest;
+    }
+    streak.end();
+    order
+}
+
 impl FedLink {
     fn take(&mut self, outboxes: &[Outbox]) {
         if self.order.is_empty() {
@@ -40,10 +64,12 @@ impl FedLink {
         // The newest shards have no outbox yet.
         let feeds = self.feeds.iter_mut().take_while(|feed| feed.shard < outboxes.len());
         let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.frames_taken..].iter(), feed)).collect();
-        for feed in &self.order {
+        let mut order = &self.order[..];
+        while let Some(feed) = order.split_off_first() {
             let (frames, feed) = &mut queues[usize::from(*feed)];
             if let Some(Some(steady)) = frames.next() {
                 self.link.take_steady(steady, &mut feed.inlet);
+                order = take_streak(&mut self.link, order, &mut queues);
             } else {
                 self.link.take(&outboxes[feed.shard].notices[feed.notices_taken], &mut feed.inlet);
                 feed.notices_taken += 1;

@@ -4,6 +4,7 @@ mod archives;
 mod control;
 mod copies;
 mod direction;
+mod facts;
 mod lane_keys;
 mod latencies;
 mod link;
@@ -26,6 +27,7 @@ mod unread;
 pub use link::spells_among;
 
 use crate::base::budgets::Budgets;
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::time::Window;
 use crate::ingest::{Group, Plan, Tap};
@@ -77,7 +79,7 @@ pub fn reduce(plan: &Plan, options: &Options) -> Reduction {
     let groups = plan.groups.iter().enumerate().par_bridge();
     // The scope moves a lone group into the pool too, or each of its rounds would be handed over from outside.
     let mut parts: Vec<_> = rayon::scope(|_| groups.map(|(at, group)| (at, reduce_group(plan, group, options))).collect());
-    parts.sort_by_key(|(at, _)| *at);
+    parts.order_by(|(at, _)| *at);
     let mut all = Reduction {
         files: plan.files.iter().map(|file| file.input.name.clone()).collect(),
         warnings: plan.warnings.clone(),

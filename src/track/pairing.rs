@@ -2,6 +2,7 @@
 
 use super::direction::Direction;
 use crate::base::addr::{Addr, FlowKey};
+use crate::base::chunked::Chunked;
 use rocescope_parsers::ids::{Psn, Qpn};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -83,7 +84,7 @@ impl Pairer {
     /// Narrows the candidates of `responder` by a response; returns the one that is left.
     pub fn narrow(
         &mut self,
-        directions: &[Direction],
+        directions: &Chunked<Direction>,
         responder: &Direction,
         response: Response,
         earlier: &mut Candidates,

@@ -1,14 +1,17 @@
 //! Puts a capture point together from its shards and its link, when the capture has ended.
 
 use super::link::{Archive, Inlet, Link};
+use super::routing::Cuts;
 use super::shard::Shard;
 use super::unread::Tally;
 use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
-use crate::base::time::Nanos;
+use crate::base::order::Order;
 use crate::ingest::Tap;
-use crate::observations::{PointFacts, Quality, UnreadFacts};
+use crate::observations::{FlowFacts, PointFacts, Quality, UnreadFacts};
 use rayon::prelude::*;
+use std::cmp::Reverse;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 pub(super) struct Point {
     pub tap: Tap,
@@ -17,8 +20,21 @@ pub(super) struct Point {
     pub shards: Vec<Shard>,
     /// One for each shard.
     pub inlets: Vec<Inlet>,
-    /// The earliest packet outside the range.
-    pub left_out_since: Option<Nanos>,
+    pub cuts: Cuts,
+}
+
+/// Hands on the shards' flows in the order of their keys, each with its shard and its number there.
+fn merge(mut shards: Vec<std::vec::IntoIter<(u32, Box<FlowFacts>)>>, mut take: impl FnMut(usize, u32, Box<FlowFacts>)) {
+    let head = |at: usize, flows: &[(u32, Box<FlowFacts>)]| flows.first().map(|(_, flow)| Reverse((flow.key, at)));
+    let mut heads: BinaryHeap<_> = shards.iter().enumerate().filter_map(|(at, flows)| head(at, flows.as_slice())).collect();
+    while let Some(mut least) = heads.peek_mut() {
+        let Reverse((_, at)) = *least;
+        shards[at].next().into_iter().for_each(|(own, flow)| take(at, own, flow));
+        match head(at, shards[at].as_slice()) {
+            Some(next) => *least = next,
+            None => _ = PeekMut::pop(least),
+        }
+    }
 }
 
 impl Point {
@@ -36,9 +52,9 @@ impl Point {
         let mut facts = PointFacts {
             name: self.tap.name.clone(),
             packets: self.shards.iter().map(|shard| shard.packets).sum(),
-            origin: self.link.window().map(|window| window.start).into_iter().chain(self.left_out_since).min(),
+            origin: self.link.window().map(|window| window.start).into_iter().chain(self.cuts.left_out_since).min(),
             quality: Quality {
-                snap_len: self.shards.iter().map(|shard| shard.longest_cut).max().filter(|bytes| *bytes > 0),
+                snap_len: Some(self.cuts.longest_kept).filter(|bytes| *bytes > 0),
                 sampling: self.shards.iter().filter_map(|shard| shard.sampling).max(),
                 duplicates: self.shards.iter().map(|shard| shard.queue_pairs.copies.count).sum(),
                 hardware_time: self.tap.hardware_time,
@@ -71,27 +87,29 @@ impl Point {
         let finish = |(shard, inlet): (Shard, Inlet)| {
             (shard.queue_pairs.finish(last), shard.storage.finish(last), shard.switch.finish(), shard.control, inlet)
         };
-        let mut flows = Vec::new();
-        for (own_flows, mounts, switch, control, mut inlet) in
+        let (mut flows, mut inlets) = (Vec::new(), Vec::new());
+        for (own_flows, mounts, switch, control, inlet) in
             self.shards.into_par_iter().zip(self.inlets).map(finish).collect::<Vec<_>>()
         {
-            for (own, mut flow) in own_flows {
-                flow.lane = inlet.lane(flow.lane, &mut link);
-                flows.push((flow.key, inlet.flow(own, &mut link), flow));
-            }
+            flows.push(own_flows.into_iter());
+            inlets.push(inlet);
             facts.mounts.extend(mounts);
             facts.switch = facts.switch.or(switch);
             control.finish(&mut facts);
         }
-        facts.mounts.sort_by_key(|mount| mount.mount);
-        facts.obstacles.sort_by_key(|obstacle| (obstacle.from, obstacle.to, obstacle.kind));
+        facts.mounts.order_by(|mount| mount.mount);
+        facts.obstacles.order_by(|obstacle| (obstacle.from, obstacle.to, obstacle.kind));
         facts.connected.sort_unstable();
-        flows.par_sort_unstable_by_key(|(key, number, _)| (*key, *number));
-        let mut places = vec![None; link.flow_numbers as usize];
-        for (_, number, flow) in flows {
-            places[number as usize] = Some(index(facts.flows.len()));
+        let mut places = Vec::new();
+        facts.flows.reserve_exact(flows.iter().map(ExactSizeIterator::len).sum());
+        merge(flows, |shard, own, mut flow| {
+            let number = inlets[shard].flow(own, &mut link) as usize;
+            places.resize(link.flow_numbers as usize, None);
+            places[number] = Some(index(facts.flows.len()));
+            flow.lane = inlets[shard].lane(flow.lane, &mut link);
             facts.flows.push(flow);
-        }
+        });
+        places.resize(link.flow_numbers as usize, None);
         link.finish(&mut facts, &places);
         self.archive.finish(&mut facts, &places);
         facts.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", facts.name));

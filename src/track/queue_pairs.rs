@@ -20,6 +20,7 @@ use super::sending::BurstRoom;
 use super::storage::Storage;
 use crate::base::addr::mix;
 use crate::base::budgets::Budgets;
+use crate::base::chunked::Chunked;
 use crate::base::frame::FrameRef;
 use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
@@ -28,13 +29,14 @@ use crate::base::series::Series;
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
-use crate::observations::{FlowFacts, PacketKind, Pairing, Probes, Sample, Station};
+use crate::observations::{Answers, FlowFacts, PacketKind, Pairing, Sample, Station};
 use hashbrown::HashTable;
+pub(super) use lookup::{BLOCK, LOOK_AHEAD};
 pub(super) use memory::Usage;
-
 use rocescope_parsers::opcode::{Layout, Operation, Service};
 use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
+use std::mem::take;
 use std::num::NonZeroU16;
 
 /// NICs pace CNPs at 4 to 64 us. A mark later than this after a CNP should get the next at once.
@@ -51,9 +53,8 @@ pub(super) enum Taken {
 }
 
 pub(super) struct QueuePairs {
-    directions: Vec<Direction>,
-    /// Hashes and indices of the directions.
-    table: HashTable<(u64, u32)>,
+    directions: Chunked<Direction>,
+    table: HashTable<lookup::Entry>,
     /// The direction that the packet in hand probably has.
     guess: u32,
     /// By the flow's own direction, the stations and the TTL.
@@ -109,7 +110,7 @@ fn kind_of(rdma: &Rdma) -> PacketKind {
 impl QueuePairs {
     pub fn new(budgets: &Budgets) -> Self {
         Self {
-            directions: Vec::new(),
+            directions: Chunked::default(),
             table: HashTable::new(),
             guess: 0,
             further_passes: FxHashMap::default(),
@@ -150,8 +151,7 @@ impl QueuePairs {
             let direction = &mut self.directions[id as usize];
             (direction.peer, direction.is_storage, direction.facts.pairing) =
                 (Some(peer), is_storage, Some(Pairing { src_qpn, votes }));
-            direction.facts.answered = Probes::default();
-            direction.sent.0.iter_mut().for_each(|sent| sent.asked = Probes::default());
+            direction.drop_probes();
         }
     }
 
@@ -191,12 +191,11 @@ impl QueuePairs {
         };
         if !direction.seen {
             (direction.seen, direction.ttl) = (true, packet.ttl);
-            (direction.facts.first, direction.facts.ttl, direction.facts.network) = (arrival.frame, packet.ttl, packet.network);
+            (direction.facts.first, direction.facts.network) = (arrival.frame, packet.network);
         }
         if defines && packet.ttl == direction.ttl {
             direction.close_class();
-            (direction.lane, direction.dscp) = (lane, packet.dscp());
-            (direction.facts.lane, direction.facts.src_port) = (lane, rdma.src_port);
+            (direction.lane, direction.dscp, direction.facts.src_port) = (lane, packet.dscp(), rdma.src_port);
             if layout.service != Service::Other {
                 direction.facts.service = layout.service;
             }
@@ -348,7 +347,7 @@ impl QueuePairs {
         let (weight, payload) = (u64::from(passing.weight), rdma.payload_len);
         let is_data = matches!(layout.operation, Operation::Send | Operation::Write | Operation::ReadResponse);
         if direction.traffic.packets == 0 {
-            direction.sent.to_mut().first_data = arrival.frame;
+            direction.sending().facts.first_data = arrival.frame;
         }
         direction.traffic.packets += weight;
         direction.traffic.data_packets += weight * u64::from(is_data);
@@ -381,7 +380,7 @@ impl QueuePairs {
     #[inline(never)]
     fn marked(&mut self, id: u32, frame: FrameRef, weight: u64) {
         let direction = &mut self.directions[id as usize];
-        direction.sent.to_mut().traffic.ce += weight;
+        direction.sending().facts.traffic.ce += weight;
         direction.facts.ecn_mut().ce.add_many(weight, frame);
         let position = direction.requests.next() - 1;
         let sending = direction.sending();
@@ -485,17 +484,22 @@ impl QueuePairs {
         Novelty::New
     }
 
-    /// Each flow with its number in this shard. A direction with nothing but management packets is none.
+    /// Each flow with its number in this shard, in the order of the keys. A direction with nothing but management packets is none.
     pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
         self.latencies.flush(&mut self.directions);
         (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
-        let facts: Vec<_> = self.directions.into_iter().map(|direction| direction.finish(last)).collect();
-        let bins = self.series.finish(facts.len(), last);
-        let flow = |(id, (mut facts, bins)): (u32, (Box<FlowFacts>, _))| {
-            let answers = facts.answers;
-            facts.bins = bins;
-            (facts.is_flow() || answers.acks + answers.naks + answers.rnr_naks + answers.cnps > 0).then_some((id, facts))
+        let mut bins = self.series.finish(self.directions.len(), last);
+        let mut order: Vec<_> = self.directions.iter_mut().map(|direction| direction.facts.key).zip(0u32..).collect();
+        order.sort_unstable();
+        // The later stages go through the flows in this order many times, and so find each in memory after the one before.
+        let flow = |(nth, &(_, id)): (usize, &(_, u32))| {
+            let upcoming = |steps: usize| order.get(nth + steps).map(|(_, id)| &self.directions[*id as usize]);
+            upcoming(LOOK_AHEAD).into_iter().for_each(Direction::prefetch_all);
+            upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_details);
+            let facts = FlowFacts { bins: take(&mut bins[id as usize]), ..self.directions[id as usize].finish(last) };
+            let Answers { acks, naks, rnr_naks, cnps } = facts.answers;
+            (facts.is_flow() || acks + naks + rnr_naks + cnps > 0).then(|| (id, Box::new(facts)))
         };
-        (0..).zip(facts.into_iter().zip(bins)).filter_map(flow).collect()
+        order.iter().enumerate().filter_map(flow).collect()
     }
 }

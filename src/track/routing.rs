@@ -29,13 +29,21 @@ struct PointRoutes {
     by_bucket: Box<[ShardId; BUCKETS]>,
     dealt: usize,
     shards: Vec<ShardId>,
+    cuts: Cuts,
+}
+
+/// Where a point's packets were cut off, in time and in length.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cuts {
     /// The earliest packet outside the range.
-    left_out_since: Option<Nanos>,
+    pub left_out_since: Option<Nanos>,
+    /// The most that was kept of a frame that is not whole.
+    pub longest_kept: u16,
 }
 
 impl PointRoutes {
     fn new() -> Self {
-        Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), left_out_since: None }
+        Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), cuts: Cuts::default() }
     }
 
     #[cold]
@@ -61,8 +69,8 @@ impl Router {
         Self { range, points: Vec::new(), shards: 0, new_shards: Vec::new() }
     }
 
-    pub fn left_out_since(&self, point: usize) -> Option<Nanos> {
-        self.points.get(point)?.left_out_since
+    pub fn cuts(&self, point: usize) -> Cuts {
+        self.points.get(point).map(|routes| routes.cuts).unwrap_or_default()
     }
 
     pub fn read(&mut self, reader: &mut Reader<'_>, into: &mut Routed) {
@@ -77,8 +85,12 @@ impl Router {
             let (routes, range) = (&mut self.points[point], self.range);
             for brief in briefs {
                 if !range.contains(brief.time) {
-                    routes.left_out_since = Some(routes.left_out_since.map_or(brief.time, |known| known.min(brief.time)));
+                    let since = routes.cuts.left_out_since.get_or_insert(brief.time);
+                    *since = brief.time.min(*since);
                     continue;
+                }
+                if brief.cut_to > routes.cuts.longest_kept {
+                    routes.cuts.longest_kept = brief.cut_to;
                 }
                 let bucket = usize::from(brief.host_pair) % BUCKETS;
                 if routes.by_bucket[bucket] == UNDEALT {
@@ -89,7 +101,9 @@ impl Router {
                     });
                 }
                 let shard = routes.by_bucket[bucket];
-                inboxes[shard as usize].push_mut(*brief).batch = batch;
+                let inbox = &mut inboxes[shard as usize];
+                prefetch_index::prefetch_index(&*inbox, inbox.len() + 3);
+                inbox.push_mut(*brief).batch = batch;
                 order.push(shard);
             }
         });

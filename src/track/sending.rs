@@ -2,9 +2,10 @@
 
 use super::psn::Position;
 use crate::base::frame::FrameRef;
+use crate::base::prefetch_from;
 use crate::base::slim::Slim;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{Messages, SentFacts};
+use crate::observations::{Sent, SentFacts};
 use rocescope_parsers::opcode::{Layout, Operation};
 use std::collections::VecDeque;
 use thin_vec::ThinVec;
@@ -25,7 +26,7 @@ pub(super) struct BurstRoom {
     pub limit: usize,
 }
 
-#[repr(C)]
+#[repr(C, align(64))]
 #[derive(Default)]
 pub(super) struct Sending {
     /// SENDs and WRITEs whose first packet was seen, and whose last.
@@ -46,19 +47,31 @@ pub(super) struct Sending {
     /// A mark that came long enough after the last CNP to expect a prompt one.
     pub awaiting_cnp: Slim<Nanos>,
     pub last_cnp: Slim<Nanos>,
+    pub facts: SentFacts,
 }
 
 impl Sending {
-    /// Counts the first or last packet of a message. Those of one packet count in `totals` at once.
-    pub fn count(&mut self, layout: Layout, weight: u64, totals: &mut Messages) {
+    /// Goes on from the facts that a direction had when it retired, if it has.
+    #[cold]
+    pub fn resume(sent: &mut Sent) -> Box<Self> {
+        Box::new(Self { facts: sent.0.take().map(|facts| *facts).unwrap_or_default(), ..Self::default() })
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_from(&self.begun[0], size_of::<Self>());
+    }
+
+    /// Counts the first or last packet of a message. Those of one packet count in the facts at once.
+    pub fn count(&mut self, layout: Layout, weight: u64) {
         let (begun, ended) = (weight * u64::from(layout.first), weight * u64::from(layout.last));
         match layout.operation {
             Operation::Send | Operation::Write => {
                 let kind = usize::from(layout.operation == Operation::Write);
                 (self.begun[kind], self.ended[kind]) = (self.begun[kind] + begun, self.ended[kind] + ended);
             }
-            Operation::ReadRequest => totals.read += ended,
-            Operation::Atomic => totals.atomic += ended,
+            Operation::ReadRequest => self.facts.messages.read += ended,
+            Operation::Atomic => self.facts.messages.atomic += ended,
             _ => {}
         }
     }
@@ -71,7 +84,8 @@ impl Sending {
         self.size_records.push((position, payload));
     }
 
-    pub fn note_burst(&mut self, message: Window, facts: &mut SentFacts, room: &mut BurstRoom) {
+    pub fn note_burst(&mut self, message: Window, room: &mut BurstRoom) {
+        let facts = &mut self.facts;
         match self.burst.get() {
             _ if facts.bursts_cut => {}
             Some(open) if message.start - open.end <= BURST_GAP.max(open.len().min(message.len() * 4) / 4) => {
@@ -115,10 +129,12 @@ impl Sending {
         self.size_records.clear();
     }
 
-    pub fn finish(&self, facts: &mut SentFacts) {
+    pub fn finish(self) -> SentFacts {
+        let mut facts = self.facts;
         // The capture may have missed either end of a message.
         facts.messages.send += self.begun[0].max(self.ended[0]);
         facts.messages.write += self.begun[1].max(self.ended[1]);
         facts.bursts.extend(self.burst.get());
+        facts
     }
 }

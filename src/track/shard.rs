@@ -5,7 +5,7 @@
 use super::control::Control;
 use super::lane_keys::LaneKeys;
 use super::notices::{Event, Notice, Outbox, Passing};
-use super::queue_pairs::{QueuePairs, Taken};
+use super::queue_pairs::{BLOCK, LOOK_AHEAD, QueuePairs, Taken};
 use super::storage::Storage;
 use super::switch::Switch;
 use super::unread::Tally;
@@ -23,7 +23,6 @@ use rocescope_parsers::pause::{MacControl, mac_control};
 pub(super) struct Shard {
     pub packets: u64,
     pub counts: Counts,
-    pub longest_cut: u16,
     pub sampling: Option<u32>,
     pub unread: Tally,
     pub lanes: LaneKeys,
@@ -39,7 +38,6 @@ impl Shard {
         Self {
             packets: 0,
             counts: Counts::default(),
-            longest_cut: 0,
             sampling: None,
             unread: Tally::default(),
             lanes: LaneKeys::default(),
@@ -59,14 +57,19 @@ impl Shard {
     pub fn track(&mut self, round: &Round, inbox: &[Brief], outbox: &mut Outbox) {
         outbox.notices.clear();
         outbox.steady.clear();
-        let guesses = self.queue_pairs.guesses(round, inbox);
-        loop {
-            self.queue_pairs.take_while_steady(round, inbox, &guesses, &self.lanes, &mut outbox.steady);
-            let Some(brief) = inbox.get(outbox.steady.len()) else { break };
-            self.take(round, brief, &mut outbox.notices);
-            outbox.steady.push(None);
+        let mut guesses = [0; BLOCK + LOOK_AHEAD];
+        for briefs in inbox.chunks(BLOCK) {
+            self.queue_pairs.guess(round, briefs, &mut guesses);
+            let mut at = 0;
+            loop {
+                at += self.queue_pairs.take_while_steady(round, &briefs[at..], &guesses[at..], &self.lanes, &mut outbox.steady);
+                let Some(brief) = briefs.get(at) else { break };
+                self.take(round, brief, &mut outbox.notices);
+                outbox.steady.push(None);
+                at += 1;
+            }
         }
-        self.longest_cut = inbox.iter().map(|brief| brief.cut_to).fold(self.longest_cut, u16::max);
+
         self.counts.rdma += (outbox.steady.len() - outbox.notices.len()) as u64;
         self.packets += inbox.len() as u64;
         inbox.last().into_iter().for_each(|last| self.queue_pairs.retire_idle(last.time));

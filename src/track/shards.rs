@@ -92,10 +92,6 @@ impl<'a> Shards<'a> {
         }
     }
 
-    pub fn directions(&self) -> usize {
-        self.members.iter().map(|member| member.shard.queue_pairs.usage().directions).sum()
-    }
-
     /// Each shard with its point.
     pub fn finish(self) -> impl Iterator<Item = (usize, Shard)> {
         self.members.into_iter().map(|member| (member.point, member.shard))

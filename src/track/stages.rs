@@ -8,7 +8,6 @@ use super::links::{Links, Tracked};
 use super::point::Point;
 use super::routing::{Routed, Router};
 use super::shards::Shards;
-use crate::base::return_freed_memory_if_many;
 use crate::base::time::Window;
 use crate::base::timings::timed;
 use crate::ingest::{Group, Plan, Reader, Taps};
@@ -21,7 +20,7 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
     let (mut shards, mut links) = (Shards::new(&options.budgets), Links::new(archives.count_every()));
     let [mut reading, mut next] = <[Routed; 2]>::default();
     let [mut tracking, mut tracked] = <[Tracked; 2]>::default();
-    let (mut directions, mut record_limit) = (0, archives.limit());
+    let length = plan.stored_len_of(group);
     while !(reader.is_done && next.order.is_empty() && tracked.order.is_empty()) {
         // Each thread begins with work that cannot be split, and the shards fill the time that is left.
         let track = || timed("shards", || shards.track(&mut next, &mut tracking));
@@ -29,11 +28,8 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         let link = || rayon::join(|| timed("links", || links.take(&mut tracked)), archive);
         rayon::join(|| router.read(&mut reader, &mut reading), link);
         links.hand_on(&mut archives);
-        // Tables that grow leave their old copies behind, and a capture that proves too long gives up most of its records.
-        if shards.directions() > directions + directions / 4 || archives.limit() < record_limit {
-            (directions, record_limit) = (shards.directions(), archives.limit());
-            return_freed_memory_if_many(directions);
-        }
+        // With a time range, what has been read says nothing of what is to come.
+        archives.share_read = length.filter(|_| options.range.is_none()).and_then(|length| reader.taps.most_read(length));
         swap(&mut reading, &mut next);
         swap(&mut tracking, &mut tracked);
         for tap in &reader.taps.list[links.points()..] {
@@ -46,14 +42,8 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         }
     }
     archives.play();
-    let point = |(at, ((tap, (link, inlets)), archive))| Point {
-        tap,
-        link,
-        archive,
-        inlets,
-        shards: Vec::new(),
-        left_out_since: router.left_out_since(at),
-    };
+    let point =
+        |(at, ((tap, (link, inlets)), archive))| Point { tap, link, archive, inlets, shards: Vec::new(), cuts: router.cuts(at) };
     let parts = take(&mut reader.taps.list).into_iter().zip(links.finish()).zip(archives.by_point);
     let mut points: Vec<Point> = parts.enumerate().map(point).collect();
     shards.finish().for_each(|(point, shard)| points[point].shards.push(shard));

@@ -303,3 +303,20 @@ fn without_a_link_speed_pause_time_is_null() {
     let row = &report["pauses"][0];
     assert_eq!(json!([report["points"][0]["link_bps"], row["xoff_frames"], row["paused_ns"]]), json!([null, 5, null]));
 }
+
+#[test]
+fn a_responder_that_serves_a_new_requester_does_not_lean_to_its_old_one() {
+    let (mut capture, old, later) = (Capture::new(25), Qp::new(1, 2), 5000 * MS);
+    let mut new = old;
+    new.dst.qpn += 0x1000;
+    capture.burst(0, &old.write(500_000, 3 * old.mtu));
+    capture.put(7 * US, &old.rnr_nak(500_000, 1));
+    writes(&mut capture, old, 20 * US, 500_000, 1);
+    // Both then count from zero, so the first ACK fits either.
+    capture.burst(later, &old.write(0, 3 * old.mtu));
+    writes(&mut capture, new, later + PERIOD, 0, 6);
+    let report = capture.analyze();
+    let flow = report.flow(&new);
+    assert_eq!((flow["src_qpn"].int(), flow["ack_rtt_ns"]["samples"].int()), (old.src.qpn.into(), 6), "{flow}");
+    assert_eq!(report.flow(&old)["missing_packets"], 0);
+}

@@ -1,7 +1,8 @@
 //! Plain WRITEs take a short way through the tracker, which must change nothing.
 
+use crate::support::control::pfc;
 use crate::support::scenes::{incast, lossy, marked, paused, steady};
-use crate::support::{Capture, MS, Qp, US, digest};
+use crate::support::{Capture, MS, Qp, US, digest, mac};
 
 /// The byte of the BTH that has BECN, in an untagged IPv4 frame.
 const BECN_AT: usize = 14 + 20 + 8 + 4;
@@ -43,4 +44,36 @@ fn in_whole_frames_without_answers_and_with_a_size_that_grows() {
         psn += packets.len() as u32;
     }
     assert_observed_alike(capture);
+}
+
+/// Queue pairs of one pair of hosts that take turns on a full link, with traffic the other way, idle times and pauses.
+fn full_link(queue_pairs: u16) -> Capture {
+    let (mut capture, mut now) = (Capture::new(100), 0);
+    let mut psns = vec![0; usize::from(queue_pairs)];
+    for turn in 0..16_000u32 {
+        let nth = (turn.wrapping_mul(0x9e37_79b9) >> 16) as u16 % queue_pairs;
+        let qp = if nth % 7 == 3 { Qp::nth(2, 1, nth) } else { Qp::nth(1, 2, nth) };
+        let psn = &mut psns[usize::from(nth)];
+        let packets = qp.write(u32::from(nth) * 5000 + *psn, 1000 + turn as usize % 7 * 3000);
+        *psn += packets.len() as u32;
+        now = capture.burst(now, &packets);
+        if turn % 5 == 0 {
+            capture.put(now, &qp.back().ack(u32::from(nth) * 5000 + *psn - 1));
+        }
+        if turn % 1000 == 0 {
+            capture.put(now, &pfc(mac(2), 3, 2000));
+        }
+        now += [0, 700, 5 * US, 60 * US][[300, 90, 11].iter().filter(|every| turn % **every == 0).count()];
+    }
+    capture
+}
+
+/// The link takes packets in streaks only once it has more samples than it keeps, and a shard's many queue pairs lie in chunks.
+#[test]
+fn on_a_full_link_of_few_queue_pairs_and_of_many() {
+    for queue_pairs in [1, 40, 1500] {
+        let capture = full_link(queue_pairs);
+        assert!(capture.records.len() > 40_000);
+        assert_observed_alike(capture);
+    }
 }

@@ -53,17 +53,26 @@ impl Archive {
         self.recorder.packets()
     }
 
+    /// With those that are set aside.
+    pub fn held_packets(&self) -> usize {
+        self.recorder.packets() + self.recorder.packets_set_aside()
+    }
+
+    pub fn drop_set_aside(&mut self) {
+        self.recorder.drop_set_aside();
+    }
+
     pub fn shrink_zoom(&mut self, room: usize) {
-        let spells = self.spells.recent(self.recorder.weighed_until());
-        self.recorder.shrink(room, spells.map(|spell| (spell.window, spell.weight())));
+        self.recorder.shrink(room, self.spells.recent(self.recorder.weighed_until()));
     }
 
     /// Adds its part to `facts`, which has its lanes. `places` says where each flow went.
-    pub fn finish(self, facts: &mut PointFacts, places: &[Option<u32>]) {
+    pub fn finish(mut self, facts: &mut PointFacts, places: &[Option<u32>]) {
         // A direction with nothing but management packets is no flow, and has no place.
         let place = |flow: u32| places[flow as usize];
+        self.recorder.take_back();
         let recent = self.spells.recent(self.recorder.weighed_until());
-        facts.zoom = self.recorder.finish(recent.map(|spell| (spell.window, spell.weight())));
+        facts.zoom = self.recorder.finish(recent);
         for packet in facts.zoom.packets.iter_mut().filter(|packet| packet.kind != PacketKind::Foreign) {
             (packet.flow, packet.kind) = place(packet.flow).map_or((0, PacketKind::Foreign), |flow| (flow, packet.kind));
         }

@@ -45,6 +45,18 @@ impl Clock {
         (frame.time - before.time >= SILENCE && self.stamps > 1).then_some(before)
     }
 
+    /// Whether it has seen enough stamps for the resolution.
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.stamps == RESOLUTION_STAMPS
+    }
+
+    /// Stands for the ticks of a settled clock up to `frame`, with no silence and no step back among them.
+    #[inline]
+    pub fn skip_to(&mut self, frame: FrameRef) {
+        self.previous = frame;
+    }
+
     #[cold]
     fn step_back(&mut self, time: Nanos) {
         self.steps_back += 1;
@@ -85,13 +97,20 @@ const GUESS_EVERY: u64 = 256;
 pub(super) struct Spacing {
     megabits: Histogram,
     pairs: u64,
-    to_skip: u64,
+    /// Pairs until the next that is looked at.
+    pub to_skip: u64,
     guess: Option<BitRate>,
 }
 
 impl Spacing {
     /// Smaller frames take too few nanoseconds to time.
-    pub const MIN_BYTES: u32 = 1000;
+    const MIN_BYTES: u32 = 1000;
+
+    /// With equal sizes it does not matter which end of a frame is stamped.
+    #[inline(always)]
+    pub fn is_pair(earlier_bytes: u32, bytes: u32) -> bool {
+        bytes == earlier_bytes && bytes >= Self::MIN_BYTES
+    }
 
     /// Says whether the guess at the speed has changed.
     #[inline]

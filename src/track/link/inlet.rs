@@ -22,6 +22,12 @@ impl Inlet {
         self.lanes.get(own as usize).copied().unwrap_or_else(|| self.number_lanes(own, link))
     }
 
+    /// A shard's lane and flow, if the link has numbered both.
+    #[inline(always)]
+    pub(super) fn known(&self, lane: u16, flow: u32) -> Option<(u32, u32)> {
+        Some((*self.lanes.get(usize::from(lane))?, self.flow_blocks.get((flow / FLOW_BLOCK) as usize)? + flow % FLOW_BLOCK))
+    }
+
     #[cold]
     fn number_lanes(&mut self, own: u32, link: &mut Link) -> u32 {
         while self.lanes.len() <= own as usize {

@@ -7,7 +7,7 @@ use crate::base::frame::FrameRef;
 use crate::base::series::{Cursor, Series};
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{LaneFacts, LaneKey, PacketKind, Sides};
+use crate::observations::{LaneFacts, LaneKey, PacketKind, PacketRecord, Sides};
 use crate::track::lane_keys::LaneKeys;
 use crate::track::notices::{Lapse, Passing};
 use rustc_hash::FxHashMap;
@@ -47,6 +47,37 @@ pub struct Lanes {
     /// Runs of marks, and of silences, for all lanes together.
     run_budget: usize,
     runs_per_lane: usize,
+}
+
+/// What tells whether a lane's next packet fits a streak.
+pub(super) struct LaneStreak {
+    lane: u16,
+    /// The end of the open bin.
+    until: Nanos,
+    previous: Nanos,
+    previous_wire: u16,
+    pairs_to_skip: u64,
+}
+
+/// The lane's usual gap after one that is too short for a silence.
+#[inline(always)]
+fn after_short_gap(usual: Nanos, gap: Nanos) -> Nanos {
+    Nanos(usual.0 + ((gap.0.max(0) - usual.0) >> 3))
+}
+
+impl LaneStreak {
+    /// Goes on to the packet, if that begins no bin, ends no long gap and is not to be timed.
+    #[inline(always)]
+    pub fn take(&mut self, packet: &PacketRecord) -> bool {
+        let gap = packet.time - self.previous;
+        let is_pair = Spacing::is_pair(self.previous_wire.into(), packet.wire.into());
+        let Some(pairs_to_skip) = self.pairs_to_skip.checked_sub(is_pair.into()) else { return false };
+        let fits = packet.lane == self.lane && (0..=MIN_SILENCE.0).contains(&gap.0) && packet.time < self.until;
+        if fits {
+            (self.previous, self.previous_wire, self.pairs_to_skip) = (packet.time, packet.wire, pairs_to_skip);
+        }
+        fits
+    }
 }
 
 impl Lane {
@@ -177,7 +208,7 @@ impl Lanes {
             // Packets that the capture missed would fake a silence.
             lane.long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), self.runs_per_lane, tape);
         } else {
-            lane.usual_gap.0 += (gap.0.max(0) - lane.usual_gap.0) >> 3;
+            lane.usual_gap = after_short_gap(lane.usual_gap, gap);
         }
         let load = self.series.load(frame.time, at, &mut lane.cursor);
         load.add(packet.wire, packet.goodput, weight);
@@ -185,8 +216,7 @@ impl Lanes {
             load.ce = load.ce.saturating_add(u32::from(packet.ce) * packet.weight);
             load.cnps = load.cnps.saturating_add(u32::from(is_cnp) * packet.weight);
         }
-        // With equal sizes it does not matter which end of a frame is stamped.
-        let is_pair = packet.wire == lane.previous_wire && packet.wire >= Spacing::MIN_BYTES;
+        let is_pair = Spacing::is_pair(lane.previous_wire, packet.wire);
         if gap >= Nanos::ZERO || lane.falls_back(frame.time) {
             (lane.previous, lane.previous_wire) = (frame, packet.wire);
         }
@@ -196,6 +226,37 @@ impl Lanes {
             (lane.previous_flow, lane.mid_message) = (packet.flow, mid_message);
         }
         is_pair && self.spacing.pair(packet.wire, gap)
+    }
+
+    /// Goes on from the `last` packet, unless its stamp fell back and the lane passed it over.
+    #[inline(always)]
+    pub(super) fn streak(&self, last: &PacketRecord) -> Option<LaneStreak> {
+        (self.lanes[usize::from(last.lane)].previous == last.frame()).then(|| LaneStreak {
+            lane: last.lane,
+            until: self.series.open_until(),
+            previous: last.time,
+            previous_wire: last.wire,
+            pairs_to_skip: self.spacing.to_skip,
+        })
+    }
+
+    /// Does what `pass` would for each of the packets that the streak took.
+    #[inline(always)]
+    pub(super) fn end_streak(&mut self, streak: &LaneStreak, packets: &[PacketRecord]) {
+        let Some(last) = packets.last() else { return };
+        let lane = &mut self.lanes[usize::from(streak.lane)];
+        let load = self.series.load(last.time, streak.lane.into(), &mut lane.cursor);
+        let (mut sums, mut usual_gap, mut previous) = (*load, lane.usual_gap, lane.previous.time);
+        for packet in packets {
+            sums.add(packet.wire.into(), packet.goodput, 1);
+            (usual_gap, previous) = (after_short_gap(usual_gap, packet.time - previous), packet.time);
+        }
+        let alike = packets.iter().rev().take_while(|packet| packet.flow == last.flow).count();
+        let is_unchanged = alike == packets.len() && last.flow == lane.previous_flow;
+        lane.same_flow_run = if is_unchanged { lane.same_flow_run + alike as u64 } else { alike as u64 - 1 };
+        (lane.previous, lane.previous_wire, lane.previous_flow) = (last.frame(), last.wire.into(), last.flow);
+        (*load, lane.usual_gap, lane.mid_message) = (sums, usual_gap, last.is_mid_message());
+        self.spacing.to_skip = streak.pairs_to_skip;
     }
 
     pub(super) fn finish(self, last: Nanos) -> Vec<LaneFacts> {

@@ -8,6 +8,7 @@ mod lanes;
 mod pause;
 mod samples;
 mod spells;
+mod streak;
 mod tape;
 mod zoom;
 
@@ -77,7 +78,7 @@ impl Link {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn take_steady(&mut self, packet: &Steady, inlet: &mut Inlet) {
         self.tick(packet.frame);
         self.pass(packet.frame, &packet.passing(), inlet);

@@ -2,6 +2,7 @@
 
 use crate::base::frame::FrameRef;
 use crate::base::limits::PAUSE_STREAMS_PER_POINT;
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::time::Nanos;
 use crate::observations::{Pause, PauseFacts, PauseFrame, PauseOverrun, PauseTimer};
@@ -130,8 +131,13 @@ impl Pauses {
     }
 
     #[inline]
+    pub fn may_run_after(&self, time: Nanos) -> bool {
+        time < self.active_until
+    }
+
+    #[inline]
     pub fn pass(&mut self, lane: u32, frame: FrameRef, wire: u32) {
-        if frame.time < self.active_until {
+        if self.may_run_after(frame.time) {
             self.pausers.iter_mut().for_each(|pauser| pauser.pass(lane, frame, wire));
         }
     }
@@ -151,7 +157,7 @@ impl Pauses {
             pauser.facts
         };
         let mut pauses: Vec<PauseFacts> = self.pausers.into_iter().map(finish).collect();
-        pauses.sort_by_key(|pause| (pause.source, pause.priority));
+        pauses.order_by(|pause| (pause.source, pause.priority));
         pauses
     }
 }

@@ -3,7 +3,9 @@
 use crate::base::index;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{FULL_SHARE, FlowShare, FullSpell, FullSpells, PacketRecord, SHORTEST_SPELL, SPELL_SLACK};
+use crate::observations::{
+    FULL_SHARE, FlowShare, FullSpell, FullSpells, PacketRecord, SHORTEST_SPELL, SPELL_SLACK, spell_weight,
+};
 
 /// A flow that sent less than this part of what the largest did is no culprit, and gets no row.
 const TINY_SHARE: u64 = 256;
@@ -18,33 +20,99 @@ const LOOK_AHEAD: usize = 16;
 const PICOS: i64 = 1000;
 const FULL_PICOS: i64 = (FULL_SHARE * PICOS as f64) as i64;
 
-/// The spell that a link direction is in, or may be beginning.
-#[derive(Default)]
-struct Meter {
-    spell: FullSpell,
-    /// Tells this spell from all others at the point.
-    serial: u32,
+/// What a link's speed means for its spells.
+#[derive(Clone, Copy, Default)]
+struct Pace {
+    picos_per_byte: i64,
+    /// How far the deficit may swing on a full link.
+    jitter: i64,
+}
+
+/// The part of a spell that every packet changes.
+#[derive(Clone, Copy, Default)]
+struct Level {
+    window: Window,
+    wire: u64,
     previous: Nanos,
     /// The wire time by which the traffic has fallen short of a full link.
     deficit: i64,
 }
 
-impl Meter {
-    /// Counts the time since the last packet, and says whether the spell survives it.
+impl Level {
+    /// Counts a packet, unless the spell ended before it.
     #[inline(always)]
-    fn lasts_until(&mut self, now: Nanos, jitter: i64) -> bool {
-        self.deficit += (now - self.previous).0.clamp(0, Nanos::secs(1).0) * FULL_PICOS;
-        // A young spell ends at the first real gap, so that the traffic before an onset is no part of it.
-        self.deficit <= jitter || self.deficit <= jitter + self.spell.window.len().0.min(SPELL_SLACK.0 * 4) * PICOS / 4
+    fn take(&mut self, packet: &PacketRecord, Pace { picos_per_byte, jitter }: Pace) -> bool {
+        let deficit = self.deficit + (packet.time - self.previous).0.clamp(0, Nanos::secs(1).0) * FULL_PICOS;
+        let wire_time = i64::from(packet.wire) * picos_per_byte;
+        if deficit <= 0 {
+            self.window.end = self.window.end.max(Nanos(packet.time.0 + (wire_time as u64 / PICOS as u64) as i64));
+        } else if deficit > jitter + self.window.len().0.clamp(0, SPELL_SLACK.0 * 4) * PICOS / 4 {
+            // A young spell ends at the first real gap, so that the traffic before an onset is no part of it.
+            return false;
+        }
+        (self.deficit, self.previous) = (deficit.max(-jitter) - wire_time, packet.time);
+        self.wire += u64::from(packet.wire);
+        true
     }
 }
 
-/// Where a flow's share of a spell is, and its bytes so far, which spares each packet a second cache line.
+/// The spell that a link direction is in, or may be beginning.
+#[derive(Default)]
+struct Meter {
+    level: Level,
+    shares: Vec<FlowShare>,
+    /// Tells this spell from all others at the point.
+    serial: u32,
+}
+
+impl Meter {
+    /// Takes packets while they stay in the first one's lane and the spell lasts, and returns the rest.
+    #[inline(always)]
+    fn take<'a>(&mut self, mut packets: &'a [PacketRecord], pace: Pace, cursors: &mut Vec<ShareCursor>) -> &'a [PacketRecord] {
+        let (mut level, serial, lane) = (self.level, self.serial, packets[0].lane);
+        while let [packet, rest @ ..] = packets
+            && packet.lane == lane
+            && level.take(packet, pace)
+        {
+            rest.get(LOOK_AHEAD).into_iter().for_each(|later| prefetch_index::prefetch_index(&*cursors, later.flow as usize));
+            packets = rest;
+            if packet.kind.is_data() {
+                let cursor = cursors.get(packet.flow as usize).filter(|cursor| cursor.serial == serial);
+                if let Some(share) = cursor.and_then(|cursor| self.shares.get_mut(cursor.at as usize)) {
+                    share.wire += u64::from(packet.wire);
+                    if packet.ce() {
+                        share.ce = share.ce.saturating_add(1);
+                    }
+                } else {
+                    self.add_share(cursors, packet);
+                }
+            }
+        }
+        self.level = level;
+        packets
+    }
+
+    /// Takes a flow's first packet of the spell.
+    #[inline(never)]
+    fn add_share(&mut self, cursors: &mut Vec<ShareCursor>, packet: &PacketRecord) {
+        if cursors.len() <= packet.flow as usize {
+            cursors.resize(packet.flow as usize + 1, ShareCursor::default());
+        }
+        cursors[packet.flow as usize] = ShareCursor { serial: self.serial, at: index(self.shares.len()) };
+        self.shares.push(FlowShare {
+            flow: packet.flow,
+            wire: packet.wire.into(),
+            ce: packet.ce().into(),
+            first: packet.frame(),
+        });
+    }
+}
+
+/// Where a flow's share of a spell is.
 #[derive(Clone, Copy, Default)]
 struct ShareCursor {
     serial: u32,
     at: u32,
-    wire: u64,
 }
 
 #[derive(Default)]
@@ -54,9 +122,7 @@ pub(super) struct SpellFinder {
     /// By flow.
     cursors: Vec<ShareCursor>,
     serial: u32,
-    picos_per_byte: i64,
-    /// How far the deficit may swing on a full link.
-    jitter: i64,
+    pace: Pace,
     found: FullSpells,
     rows: usize,
     capacity: usize,
@@ -73,112 +139,70 @@ impl SpellFinder {
     pub fn set_speed(&mut self, speed: BitRate, since: Nanos) {
         if self.found.speed != Some(speed) {
             *self = Self {
-                picos_per_byte: speed.time_for(PICOS as u64).0.max(1),
-                jitter: (speed.time_for(LARGEST_FRAME) + ROUNDING).0 * PICOS,
+                pace: Pace {
+                    picos_per_byte: speed.time_for(PICOS as u64).0.max(1),
+                    jitter: (speed.time_for(LARGEST_FRAME) + ROUNDING).0 * PICOS,
+                },
                 found: FullSpells { speed: Some(speed), since, ..FullSpells::default() },
                 ..Self::new(self.capacity)
             };
         }
     }
 
-    #[cold]
-    fn add_lane(&mut self) {
-        let spell = FullSpell { lane: index(self.meters.len()), ..FullSpell::default() };
-        self.meters.push(Meter { spell, previous: Nanos::EARLIEST, ..Meter::default() });
-        self.unlisted.push(Nanos::ZERO);
-    }
-
     /// `direction` gives the first lane of a packet's link direction.
     #[inline(never)]
-    pub fn pass(&mut self, packets: &[PacketRecord], direction: impl Fn(&PacketRecord) -> u32) {
-        if self.picos_per_byte == 0 {
+    pub fn pass(&mut self, mut packets: &[PacketRecord], direction: impl Fn(&PacketRecord) -> u32) {
+        if self.found.speed.is_none() {
             return;
         }
-        for (at, packet) in packets.iter().enumerate() {
-            if let Some(later) = packets.get(at + LOOK_AHEAD) {
-                prefetch_index::prefetch_index(&self.cursors, later.flow as usize);
-            }
-            self.pass_one(direction(packet), packet);
-        }
-    }
 
-    #[inline(always)]
-    fn pass_one(&mut self, direction: u32, packet: &PacketRecord) {
-        let lasting = self
-            .meters
-            .get_mut(direction as usize)
-            .and_then(|meter| meter.lasts_until(packet.time, self.jitter).then_some(meter));
-        let meter = if let Some(meter) = lasting {
-            meter
-        } else {
-            self.restart(direction, packet.time);
-            &mut self.meters[direction as usize]
-        };
-        let wire_time = i64::from(packet.wire) * self.picos_per_byte;
-        if meter.deficit <= 0 {
-            let end = Nanos(packet.time.0 + (wire_time as u64 / PICOS as u64) as i64);
-            meter.spell.window.end = meter.spell.window.end.max(end);
-        }
-        meter.deficit = meter.deficit.max(-self.jitter) - wire_time;
-        meter.previous = packet.time;
-        meter.spell.wire += u64::from(packet.wire);
-        if !packet.kind.is_data() {
-            return;
-        }
-        let cursor = if let Some(cursor) = self.cursors.get_mut(packet.flow as usize) {
-            cursor
-        } else {
-            self.cursors.resize(packet.flow as usize + 1, ShareCursor::default());
-            &mut self.cursors[packet.flow as usize]
-        };
-        let shares = &mut meter.spell.shares;
-        if cursor.serial != meter.serial {
-            *cursor = ShareCursor { serial: meter.serial, at: index(shares.len()), wire: 0 };
-            shares.push(FlowShare { flow: packet.flow, first: packet.frame(), ..FlowShare::default() });
-        }
-        cursor.wire += u64::from(packet.wire);
-        if packet.ce()
-            && let Some(share) = shares.get_mut(cursor.at as usize)
-        {
-            share.ce = share.ce.saturating_add(1);
+        while let Some(first) = packets.first() {
+            let (direction, left) = (direction(first), packets.len());
+            if let Some(meter) = self.meters.get_mut(direction as usize) {
+                packets = meter.take(packets, self.pace, &mut self.cursors);
+            }
+            if packets.len() == left {
+                self.restart(direction, first.time);
+            }
         }
     }
 
     #[inline(never)]
     fn restart(&mut self, direction: u32, now: Nanos) {
         while self.meters.len() <= direction as usize {
-            self.add_lane();
+            self.meters.push(Meter { level: Level { previous: Nanos::EARLIEST, ..Level::default() }, ..Meter::default() });
+            self.unlisted.push(Nanos::ZERO);
         }
-        if self.meters[direction as usize].spell.window.len() >= SHORTEST_SPELL {
+        if self.meters[direction as usize].level.window.len() >= SHORTEST_SPELL {
             self.keep(direction);
         }
         let meter = &mut self.meters[direction as usize];
         self.serial = self.serial.wrapping_add(1).max(1);
-        (meter.serial, meter.deficit, meter.spell.window, meter.spell.wire) = (self.serial, 0, Window::at(now), 0);
-        meter.spell.shares.clear();
+        (meter.serial, meter.level) = (self.serial, Level { window: Window::at(now), wire: 0, previous: now, deficit: 0 });
+        meter.shares.clear();
     }
 
     #[inline(never)]
     fn keep(&mut self, direction: u32) {
-        let Meter { spell, serial, .. } = &mut self.meters[direction as usize];
-        for share in &mut spell.shares {
-            share.wire =
-                Some(self.cursors[share.flow as usize]).filter(|cursor| cursor.serial == *serial).map_or(0, |own| own.wire);
-        }
-        let largest = spell.shares.iter().map(|share| share.wire).max().unwrap_or(0);
-        spell.shares.retain(|share| share.wire >= largest / TINY_SHARE);
-        let shares = spell.shares.clone();
-        self.rows += self.found.list.push_mut(FullSpell { shares, ..*spell }).rows();
+        let Meter { level, shares, .. } = &mut self.meters[direction as usize];
+        let largest = shares.iter().map(|share| share.wire).max().unwrap_or(0);
+        shares.retain(|share| share.wire >= largest / TINY_SHARE);
+        let spell = FullSpell { lane: direction, window: level.window, wire: level.wire, shares: shares.clone() };
+        self.rows += self.found.list.push_mut(spell).rows();
         if self.rows > self.capacity {
             self.found.drop_mildest(self.capacity / 2, |lane, length| self.unlisted[lane as usize] += length);
             self.rows = self.found.rows();
         }
     }
 
-    /// The spells that reach past `since`, those still open included.
-    pub fn recent(&self, since: Nanos) -> impl Iterator<Item = &FullSpell> {
-        let open = self.meters.iter().map(|meter| &meter.spell).filter(|spell| spell.window.len() >= SHORTEST_SPELL);
-        open.chain(self.found.list.iter().rev().take_while(move |spell| spell.window.end >= since))
+    /// The spells that reach past `since`, those still open included, with their weights.
+    pub fn recent(&self, since: Nanos) -> impl Iterator<Item = (Window, Nanos)> {
+        let open = self.meters.iter().map(|meter| (meter.level.window, &meter.shares));
+        let ended = self.found.list.iter().rev().map(|spell| (spell.window, &spell.shares));
+        let all = open
+            .filter(|(window, _)| window.len() >= SHORTEST_SPELL)
+            .chain(ended.take_while(move |(window, _)| window.end >= since));
+        all.map(|(window, shares)| (window, spell_weight(window, shares)))
     }
 
     /// Returns the spells, and for each lane the length of those that were dropped.
@@ -192,7 +216,7 @@ impl SpellFinder {
 pub fn spells_among<'a>(packets: impl Iterator<Item = &'a PacketRecord>, lane: u32, speed: BitRate) -> Vec<FullSpell> {
     let mut finder = SpellFinder::new(usize::MAX);
     finder.set_speed(speed, Nanos::EARLIEST);
-    packets.for_each(|packet| finder.pass_one(lane, packet));
+    packets.for_each(|packet| finder.pass(std::slice::from_ref(packet), |_| lane));
     finder.finish().0.list
 }
 
@@ -207,10 +231,9 @@ mod tests {
         let mut finder = SpellFinder::new(capacity);
         finder.set_speed(BitRate::gbps(100), Nanos::EARLIEST);
         for (time, flow) in packets {
-            finder.pass_one(
-                0,
-                &PacketRecord { time: Nanos(time), flow, wire: 1250, kind: PacketKind::Request, ..PacketRecord::default() },
-            );
+            let packet =
+                PacketRecord { time: Nanos(time), flow, wire: 1250, kind: PacketKind::Request, ..PacketRecord::default() };
+            finder.pass(&[packet], |_| 0);
         }
         finder.finish().0
     }

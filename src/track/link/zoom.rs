@@ -23,6 +23,8 @@ const SIGN: Nanos = Nanos::micros(4);
 const BLOCKS_PER_STRETCH: usize = 64;
 
 struct Block {
+    /// In the order of recording.
+    number: u64,
     packets: Vec<PacketRecord>,
     /// From its first packet to the next block's.
     window: Window,
@@ -31,8 +33,11 @@ struct Block {
 
 pub(super) struct Recorder {
     blocks: Vec<Block>,
+    /// Those that found no room, while the capture may still end soon enough to be kept whole.
+    set_aside: Vec<Block>,
     open: Vec<PacketRecord>,
     open_since: Nanos,
+    closed: u64,
     /// Marks, CNPs, NAKs, pauses and silences.
     signs: Spans,
     sign_capacity: usize,
@@ -45,8 +50,10 @@ impl Recorder {
     pub fn new(sign_capacity: usize) -> Self {
         Self {
             blocks: Vec::new(),
+            set_aside: Vec::new(),
             open: Vec::new(),
             open_since: Nanos::EARLIEST,
+            closed: 0,
             signs: Spans::fusing(SIGN_GAP),
             sign_capacity,
             weighed_until: Nanos::EARLIEST,
@@ -68,7 +75,13 @@ impl Recorder {
     #[inline(never)]
     fn close_block(&mut self, now: Nanos, next: Vec<PacketRecord>) {
         let window = Window::new(self.open_since, now.max(self.open_since));
-        self.blocks.push(Block { packets: std::mem::replace(&mut self.open, next), window, weight: Nanos::ZERO });
+        self.closed += 1;
+        self.blocks.push(Block {
+            number: self.closed,
+            packets: std::mem::replace(&mut self.open, next),
+            window,
+            weight: Nanos::ZERO,
+        });
         self.open_since = window.end;
     }
 
@@ -80,6 +93,25 @@ impl Recorder {
 
     pub fn packets(&self) -> usize {
         self.blocks.len() * BLOCK + self.open.len()
+    }
+
+    pub fn packets_set_aside(&self) -> usize {
+        self.set_aside.len() * BLOCK
+    }
+
+    pub fn drop_set_aside(&mut self) {
+        self.has_dropped |= !self.set_aside.is_empty();
+        self.set_aside.clear();
+    }
+
+    /// Puts back what was set aside, and has all weighed anew.
+    pub fn take_back(&mut self) {
+        if !self.set_aside.is_empty() {
+            self.blocks.append(&mut self.set_aside);
+            self.blocks.sort_unstable_by_key(|block| block.number);
+            self.blocks.iter_mut().for_each(|block| block.weight = Nanos::ZERO);
+            self.weighed_until = Nanos::EARLIEST;
+        }
     }
 
     /// Episodes that ended before this have been weighed.
@@ -102,7 +134,7 @@ impl Recorder {
         self.weighed_until = self.open_since - MARGIN;
     }
 
-    /// Drops calm packets, and then those of the mildest episodes, until `room` holds the rest.
+    /// Sets aside calm packets, and then those of the mildest episodes, until `room` holds the rest.
     /// The latest stay, since an episode may be about to begin.
     pub fn shrink(&mut self, room: usize, spells: impl Iterator<Item = (Window, Nanos)>) {
         self.weigh(spells);
@@ -112,16 +144,15 @@ impl Recorder {
     }
 
     fn keep_worst(&mut self, room: usize) {
-        self.blocks.retain(|block| block.weight > Nanos::ZERO);
-        keep_heaviest(&mut self.blocks, room, |block| block.weight, |block| block.packets.len());
-        self.has_dropped = true;
+        self.set_aside.extend(self.blocks.extract_if(.., |block| block.weight == Nanos::ZERO));
+        self.set_aside.extend(keep_heaviest(&mut self.blocks, room, |block| block.weight, |block| block.packets.len()));
     }
 
     pub fn finish(mut self, spells: impl Iterator<Item = (Window, Nanos)>) -> Zoom {
         self.close_block(Nanos::LATEST, Vec::new());
         self.weigh(spells);
         if self.has_dropped {
-            self.keep_worst(usize::MAX);
+            self.blocks.retain(|block| block.weight > Nanos::ZERO);
         }
         let covered = self.blocks.iter().map(|block| block.window).collect();
         let magnitude = |block: &Block| block.weight.0.checked_ilog2();
@@ -144,6 +175,37 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
+    /// The times that are kept of a packet every 2 us with a sign every 7 ms, if what is set aside is dropped from `too_long` on.
+    fn kept(packets: i64, too_long: i64) -> Vec<Nanos> {
+        let mut recorder = Recorder::new(1000);
+        for (nth, time) in (0..packets).map(|nth| (nth, Nanos::micros(nth * 2))) {
+            recorder.record(&[PacketRecord { time, ..PacketRecord::default() }]);
+            if nth % 3500 == 0 {
+                recorder.note_sign(Window::new(time, time + Nanos(nth)));
+            }
+            if recorder.packets() > 8000 {
+                recorder.shrink(4000, std::iter::empty());
+            }
+            if nth >= too_long {
+                recorder.drop_set_aside();
+            }
+        }
+        recorder.take_back();
+        recorder.finish(std::iter::empty()).packets.iter().map(|packet| packet.time).collect()
+    }
+
+    #[test]
+    fn a_capture_that_ends_soon_enough_gets_all_back() {
+        assert!(kept(23_000, 24_000).into_iter().eq((0..23_000).map(|nth| Nanos::micros(nth * 2))));
+    }
+
+    #[test]
+    fn it_does_not_matter_when_a_capture_turns_out_too_long() {
+        let known_early = kept(60_000, 0);
+        assert!((2000..=8000).contains(&known_early.len()));
+        assert_eq!(known_early, kept(60_000, 24_000));
+    }
+
     proptest! {
         #[test]
         fn the_worst_episode_stays_whole_however_long_the_capture(length in 20..400i64, place in 0.1..0.9f64) {
@@ -158,6 +220,7 @@ mod tests {
                 }
                 if recorder.packets() > 8000 {
                     recorder.shrink(4000, std::iter::empty());
+                    recorder.drop_set_aside();
                 }
             }
             let zoom = recorder.finish(std::iter::empty());

@@ -1,40 +1,53 @@
 //! Finds a packet's direction, and fetches the state that the next packets will need.
 //!
 //! With many flows, much of the time of tracking is cache misses. A packet's state is several
-//! pointers away, so each step is asked for ahead of the next.
+//! pointers away, so each step is asked for, for a whole block of packets, before the next is taken.
 
 use super::QueuePairs;
 use crate::base::addr::FlowKey;
-use crate::base::{index, prefetch, push_sparingly};
+use crate::base::{index, prefetch};
 use crate::decode::{Brief, Gist};
 use crate::ingest::Round;
 use crate::track::direction::Direction;
 use rocescope_parsers::opcode::Opcode;
+use smallvec::SmallVec;
 
-/// Packets between two steps: about the time that memory takes to answer.
-const STRIDE: usize = 4;
-pub const LOOK_AHEAD: usize = 3 * STRIDE + 1;
+/// The state of this many packets fits a core's own cache.
+pub const BLOCK: usize = 384;
+/// What every packet writes to is fetched this many packets before it: about the time that memory takes to answer.
+pub const LOOK_AHEAD: usize = 16;
 /// Fewer directions stay in the cache by themselves.
 const CACHED_DIRECTIONS: usize = 16;
+/// With this many, their state and their table are in main memory.
+pub(super) const FAR_DIRECTIONS: usize = 1000;
+/// The guess for a packet whose hash no direction has.
+const UNKNOWN: u32 = u32::MAX;
 
-/// The direction that has a packet's hash, and how much of its state the packet will touch.
+/// A direction's index below some bits of its hash. One word keeps the table in the cache.
 #[derive(Clone, Copy)]
-pub struct Guess {
-    pub direction: u32,
-    reach: Reach,
+pub(super) struct Entry(u32);
+
+impl Entry {
+    const ID_BITS: u32 = 20;
+    pub const MOST: usize = 1 << Self::ID_BITS;
+
+    #[inline(always)]
+    fn new(hash: u64, id: u32) -> Self {
+        Self(((hash >> 32) as u32) << Self::ID_BITS | id)
+    }
+
+    #[inline(always)]
+    fn id(self) -> u32 {
+        self.0 % Self::MOST as u32
+    }
+
+    #[inline(always)]
+    fn fits(self, hash: u64) -> bool {
+        self.0 ^ Self::new(hash, 0).0 < Self::MOST as u32
+    }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
-    Counts,
-    Messages,
-    Facts,
-    Requester,
-}
-
-impl Guess {
-    pub(super) const NONE: Self = Self { direction: u32::MAX, reach: Reach::Counts };
-}
+const _: () = assert!(crate::base::limits::DIRECTIONS_PER_POINT <= Entry::MOST);
 
 impl QueuePairs {
     #[inline]
@@ -45,74 +58,54 @@ impl QueuePairs {
 
     #[inline(never)]
     fn search(&mut self, key: FlowKey, hash: u64) -> Option<u32> {
-        let known = self.table.find(hash, |(other, id)| *other == hash && self.directions[*id as usize].facts.key == key);
-        known.map(|(_, id)| *id).or_else(|| self.add(key, hash))
+        let known = self.table.find(hash, |entry| entry.fits(hash) && self.directions[entry.id() as usize].facts.key == key);
+        known.map(|entry| entry.id()).or_else(|| self.add(key, hash))
     }
 
     fn add(&mut self, key: FlowKey, hash: u64) -> Option<u32> {
         let id = Some(index(self.directions.len())).filter(|_| self.directions.len() < self.most_directions)?;
-        push_sparingly(&mut self.directions, Direction::new(key));
-        self.table.insert_unique(hash, (hash, id), |(hash, _)| *hash);
+        self.directions.push(Direction::new(key, hash));
+        self.table.insert_unique(hash, Entry::new(hash, id), |entry| self.directions[entry.id() as usize].hash);
         Some(id)
     }
 
-    /// One for each packet, and enough more to look ahead from the last. In a row, the lookups' misses overlap.
+    /// The direction that each packet of a block probably has, and enough more to look ahead from the last.
     #[inline(never)]
-    pub fn guesses(&self, round: &Round, briefs: &[Brief]) -> Vec<Guess> {
-        let guess = |brief: &Brief| {
-            let reach = match brief.gist {
-                Gist::Write(write) if write.opcode == Opcode::WRITE_MIDDLE => Reach::Counts,
-                Gist::Write(_) => Reach::Messages,
-                Gist::Other => Reach::Facts,
-                Gist::Ack => Reach::Requester,
-            };
-            if !matches!(brief.gist, Gist::Write(_)) {
-                round.prefetch(brief);
-            }
-            let known = self.table.find(brief.flow_hash, |(hash, _)| *hash == brief.flow_hash);
-            Guess { direction: known.map_or(u32::MAX, |(_, id)| *id), reach }
-        };
-        briefs.iter().map(guess).chain([Guess::NONE; LOOK_AHEAD - 1]).collect()
-    }
-
-    /// Takes the guesses from the next packet on, and only fetches.
-    #[inline(always)]
-    pub(super) fn look_ahead(&self, guesses: &[Guess; LOOK_AHEAD]) {
+    pub fn guess(&self, round: &Round, briefs: &[Brief], guesses: &mut [u32; BLOCK + LOOK_AHEAD]) {
+        // Packets that begin or end a message, and those that are no plain WRITE. A branch on that would often be mispredicted.
+        let ([mut edges, mut others], [mut edge_count, mut other_count]) = ([[0u16; BLOCK]; 2], [0; 2]);
+        if self.directions.len() >= FAR_DIRECTIONS {
+            briefs.iter().filter_map(|brief| self.table.iter_hash(brief.flow_hash).next()).for_each(prefetch);
+        }
+        for (at, (brief, guess)) in (0..).zip(briefs.iter().zip(&mut *guesses)) {
+            *guess = self.table.find(brief.flow_hash, |entry| entry.fits(brief.flow_hash)).map_or(UNKNOWN, |entry| entry.id());
+            (edges[edge_count], others[other_count]) = (at, at);
+            edge_count += usize::from(matches!(brief.gist, Gist::Write(write) if write.opcode != Opcode::WRITE_MIDDLE));
+            other_count += usize::from(!matches!(brief.gist, Gist::Write(_)));
+        }
+        guesses[briefs.len()..][..LOOK_AHEAD].fill(UNKNOWN);
+        let [edges, others] = [&edges[..edge_count], &others[..other_count]].map(|list| list.iter().map(|at| usize::from(*at)));
+        others.clone().for_each(|at| round.prefetch(&briefs[at]));
         if self.directions.len() < CACHED_DIRECTIONS {
             return;
         }
-        let [near, middle, far] = [1, 2, 3].map(|steps| guesses[steps * STRIDE]);
-        self.directions.get(far.direction as usize).into_iter().for_each(Direction::prefetch);
-        if let Some(direction) = self.directions.get(middle.direction as usize) {
-            direction.requests.prefetch();
-            self.series.prefetch(direction.cursor);
-            if middle.reach != Reach::Counts {
-                self.prefetch_more(direction, middle.reach);
+        let direction = |at: usize| self.directions.get(guesses[at] as usize);
+        others.clone().filter_map(direction).for_each(Direction::prefetch);
+        (0..LOOK_AHEAD).filter_map(direction).for_each(Direction::prefetch);
+        edges.clone().filter_map(direction).for_each(Direction::prefetch_pointers);
+        let mut wanted_whole = SmallVec::<[&Direction; 64]>::new();
+        for (at, own) in others.filter_map(|at| Some((at, direction(at)?))) {
+            wanted_whole.push(own);
+            if let Some(requester) = own.peer.filter(|_| briefs[at].gist == Gist::Ack) {
+                wanted_whole.push(&self.directions[requester as usize]);
             }
         }
-        if near.reach == Reach::Requester {
-            self.prefetch_requester(near.direction);
+        wanted_whole.iter().for_each(|direction| direction.prefetch_all());
+        edges.filter_map(direction).for_each(Direction::prefetch_sending);
+        for direction in wanted_whole {
+            direction.prefetch_details();
+            direction.prefetch_counts(&self.series);
         }
-    }
-
-    #[inline(never)]
-    fn prefetch_more(&self, direction: &Direction, reach: Reach) {
-        direction.prefetch_sending();
-        if reach != Reach::Messages {
-            direction.prefetch_facts();
-            direction.recent.as_deref().into_iter().for_each(prefetch);
-            direction.peer.into_iter().for_each(|peer| self.directions[peer as usize].prefetch());
-        }
-    }
-
-    #[inline(never)]
-    fn prefetch_requester(&self, responder: u32) {
-        if let Some(peer) = self.directions.get(responder as usize).and_then(|responder| responder.peer) {
-            let requester = &self.directions[peer as usize];
-            prefetch(&requester.facts.pairing);
-            requester.prefetch_sending();
-            requester.requests.prefetch();
-            self.series.prefetch(requester.cursor);
-        }
+        (0..LOOK_AHEAD / 2).filter_map(direction).for_each(|direction| direction.prefetch_counts(&self.series));
     }
 }

@@ -14,7 +14,7 @@ use rocescope_parsers::opcode::{Opcode, Operation};
 impl QueuePairs {
     #[inline(never)]
     pub(super) fn tunnelled(&mut self, id: u32, tunnel: &Tunnel, operation: Operation, kind: PacketKind, weight: u64) {
-        let (outer, dscp) = (self.directions[id as usize].facts.outer.get_or_insert_default(), tunnel.tos >> 2);
+        let (outer, dscp) = (self.directions[id as usize].rare().facts.outer.get_or_insert_default(), tunnel.tos >> 2);
         outer.ends = [tunnel.src, tunnel.dst];
         if kind.is_data() {
             let has_data = matches!(operation, Operation::Send | Operation::Write | Operation::ReadResponse);

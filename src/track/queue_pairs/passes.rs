@@ -3,8 +3,8 @@
 //! PSNs are tracked once for each flow. The link is told of every pass, so that the time between two is a wait.
 
 use super::{QueuePairs, kind_of};
+use crate::base::index;
 use crate::base::rate::FRAME_OVERHEAD;
-use crate::base::{index, push_sparingly};
 use crate::decode::Rdma;
 use crate::ingest::Arrival;
 use crate::observations::{PacketKind, Sample};
@@ -42,9 +42,9 @@ impl QueuePairs {
         let tracked = &mut self.directions[id as usize];
         tracked.rare().passes = tracked.rare().passes.max(passes);
         tracked.rare().entry_ttl = tracked.rare().entry_ttl.max(tracked.ttl).max(arrival.packet.ttl);
-        let mut direction = Direction::new(tracked.facts.key);
+        let mut direction = Direction::new(tracked.facts.key, tracked.hash);
         direction.facts.is_further_pass = true;
-        push_sparingly(&mut self.directions, direction);
+        self.directions.push(direction);
         self.further_passes.insert(key, pass);
         Some(pass)
     }
@@ -95,8 +95,8 @@ impl QueuePairs {
             PacketKind::Request | PacketKind::ReadResponse => {
                 self.traffic(pass, arrival, rdma, if in_sequence { Novelty::New } else { Novelty::Repeat }, &mut passing);
             }
-            PacketKind::Cnp => direction.facts.answers.cnps += 1,
-            _ => (direction.facts.last, direction.facts.answers.acks) = (arrival.frame.time, direction.facts.answers.acks + 1),
+            PacketKind::Cnp => direction.facts.cnps += 1,
+            _ => (direction.facts.last, direction.facts.acks) = (arrival.frame.time, direction.facts.acks + 1),
         }
         passing
     }

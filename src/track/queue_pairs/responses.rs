@@ -25,10 +25,9 @@ impl QueuePairs {
             let rare = self.directions[id as usize].rare.as_mut();
             let mut candidates = rare.map(|rare| std::mem::take(&mut rare.candidates)).unwrap_or_default();
             let found = self.pairer.narrow(&self.directions, &self.directions[id as usize], response, &mut candidates);
-            // Most directions pair at once, and so never need their rare state.
-            let direction = &mut self.directions[id as usize];
-            if found.is_none() || direction.rare.is_some() {
-                direction.rare().candidates = candidates;
+            // Once it is paired, its candidates would only mislead it when its QPN is used again.
+            if found.is_none() {
+                self.directions[id as usize].rare().candidates = candidates;
             }
             self.pair([id, found?], 0);
             let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
@@ -54,7 +53,7 @@ impl QueuePairs {
     fn acknowledge(&mut self, id: u32, psn: Psn, frame: FrameRef) {
         let Some((peer, position)) = self.requester(id, Response { psn, is_read: false }) else {
             let direction = &mut self.directions[id as usize];
-            direction.facts.answered.offer(psn, frame.time);
+            direction.rare().facts.answered.offer(psn, frame.time);
             if direction.peer.is_none() && !direction.rare().candidates.is_empty() {
                 let backlog = &mut direction.rare().backlog;
                 backlog.drain(..backlog.len().saturating_sub(BACKLOG - 1));
@@ -77,24 +76,24 @@ impl QueuePairs {
     pub(super) fn ack(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma) {
         // An ACK cut before its AETH may be a NAK.
         let Ok((_, header)) = aeth(arrival.batch.bytes(rdma.rest)) else { return };
-        let (facts, frame, weight) = (&mut self.directions[id as usize].facts, arrival.frame, u64::from(arrival.weight()));
+        let (direction, frame, weight) = (&mut self.directions[id as usize], arrival.frame, u64::from(arrival.weight()));
         let verdict = header.syndrome.verdict();
         match verdict {
-            Verdict::Ack => facts.answers.acks += weight,
+            Verdict::Ack => direction.facts.acks += weight,
             Verdict::Rnr { wait_us } => {
-                facts.answers.rnr_naks += weight;
-                let (trouble, wait) = (facts.trouble_mut(), Nanos::micros(wait_us.into()));
+                direction.rare().facts.rnr_naks += weight;
+                let (trouble, wait) = (direction.facts.trouble_mut(), Nanos::micros(wait_us.into()));
                 trouble.rnr_naks.add_many(weight, frame);
                 (trouble.rnr_wait, trouble.rnr_timer) = (trouble.rnr_wait + wait * weight.cast_signed(), wait);
             }
             Verdict::SequenceNak => {
-                facts.answers.naks += weight;
-                facts.trouble_mut().naks.add_many(weight, frame);
+                direction.rare().facts.naks += weight;
+                direction.facts.trouble_mut().naks.add_many(weight, frame);
             }
             Verdict::FatalNak => {
-                facts.answers.naks += weight;
-                facts.trouble_mut().fatal_naks.add(frame);
-                facts.trouble_mut().fatal_syndrome = header.syndrome.0;
+                direction.rare().facts.naks += weight;
+                direction.facts.trouble_mut().fatal_naks.add(frame);
+                direction.facts.trouble_mut().fatal_syndrome = header.syndrome.0;
             }
             Verdict::Reserved => return,
         }
@@ -123,7 +122,7 @@ impl QueuePairs {
         let direction = &mut self.directions[id as usize];
         let packet = transmission(arrival, rdma, direction);
         if requester.is_none() && layout.first {
-            direction.facts.answered.offer(rdma.bth.psn, arrival.frame.time);
+            direction.rare().facts.answered.offer(rdma.bth.psn, arrival.frame.time);
         }
         let responses = direction.rare.get_or_insert_default().responses.get_or_insert_with(PsnSpace::of_responses);
         let novelty = responses.see(&packet, context, &mut direction.facts.trouble);
@@ -139,15 +138,14 @@ impl QueuePairs {
         self.acknowledged(peer, position, now);
         let requester = &mut self.directions[peer as usize];
         if novelty.is_first_sight() {
-            requester.sent.to_mut().largest_acked = requester.sent.largest_acked.max(Some(rdma.payload_len));
-            requester.rare.get_or_insert_default().reads.response(position, now, mtu, &mut requester.sent.to_mut().read_latency);
+            requester.read_answered(position, rdma.payload_len, now, mtu);
         }
         novelty
     }
 
     pub(super) fn cnp(&mut self, id: u32, arrival: &Arrival<'_>, weight: u32) {
         let (direction, frame) = (&mut self.directions[id as usize], arrival.frame);
-        direction.facts.answers.cnps += u64::from(weight);
+        direction.facts.cnps += u64::from(weight);
         let ecn = direction.facts.ecn_mut();
         ecn.cnps.add_many(weight.into(), frame);
         (ecn.cnp_dscp, ecn.cnp_priority) = (arrival.packet.dscp(), arrival.packet.priority());

@@ -1,0 +1,85 @@
+//! A list that grows without moving what it holds, for large items of which there may be very many.
+
+/// A little under 1,024, since the allocator adds a header and then rounds up to 64 KiB.
+const CHUNK: usize = 1000;
+
+pub struct Chunked<T> {
+    chunks: Vec<Vec<T>>,
+    len: usize,
+}
+
+impl<T> Default for Chunked<T> {
+    fn default() -> Self {
+        Self { chunks: Vec::new(), len: 0 }
+    }
+}
+
+impl<T> Chunked<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Only the first chunk grows bit by bit, so that a short list stays small.
+    pub fn push(&mut self, item: T) {
+        if self.len.is_multiple_of(CHUNK) {
+            self.chunks.push(Vec::with_capacity(self.len.min(CHUNK)));
+        }
+        let last = &mut self.chunks[self.len / CHUNK];
+        if last.len() == last.capacity() {
+            last.reserve_exact(last.len().max(2).min(CHUNK - last.len()));
+        }
+        last.push(item);
+        self.len += 1;
+    }
+
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> Option<&T> {
+        self.chunks.get(at / CHUNK)?.get(at % CHUNK)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, at: usize) -> Option<&mut T> {
+        self.chunks.get_mut(at / CHUNK)?.get_mut(at % CHUNK)
+    }
+
+    /// All of it, while that is one chunk.
+    #[inline]
+    pub fn as_short_slice(&mut self) -> Option<&mut [T]> {
+        if let [only] = &mut self.chunks[..] { Some(only) } else { None }
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.chunks.iter_mut().flatten()
+    }
+}
+
+impl<T> std::ops::Index<usize> for Chunked<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, at: usize) -> &T {
+        &self.chunks[at / CHUNK][at % CHUNK]
+    }
+}
+
+impl<T> std::ops::IndexMut<usize> for Chunked<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, at: usize) -> &mut T {
+        &mut self.chunks[at / CHUNK][at % CHUNK]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_keep_their_places_across_chunks() {
+        let (mut list, len) = (Chunked::default(), 2 * CHUNK + 5);
+        (0..len).for_each(|item| list.push(item));
+        assert!((0..len).all(|at| list[at] == at && list.get(at) == Some(&at)));
+        assert!(list.iter_mut().map(|item| *item).eq(0..len));
+        assert_eq!((list.len(), list.get(len), list.get(u32::MAX as usize)), (len, None, None));
+    }
+}
