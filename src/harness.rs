@@ -64,7 +64,7 @@ pub fn pipeline(data: &[u8]) {
     let report = summary::summarize(
         fabric,
         &observations::Selection::default(),
-        summary::Extras { checks: true, lives: summary::Lives::Notable },
+        summary::Extras { checks: true, lives: summary::Lives::Notable, is_last: false },
     )
     .expect("the sums work");
     let figures = report::Figures::draw(&report).expect("charts draw");

@@ -103,6 +103,6 @@ pub fn analyze(paths: &[impl AsRef<Path>]) -> Result<Report, Box<dyn std::error:
     reductions.push(track::reduce(&plan, &track::Options::default()));
     let fabric = fabric::Fabric::new(reductions, fabric::Knowledge::default());
     let mut report = summary::summarize(fabric, &observations::Selection::default(), summary::Extras::default())?;
-    report.rollups = tables::tabulate(&report)?.0;
+    report.rollups = tables::roll_up(&report.flows)?.0;
     Ok(Report(report))
 }

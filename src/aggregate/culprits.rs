@@ -3,6 +3,7 @@
 use super::Summed;
 use super::table::{Summary, floats, group_by, integers, join, largest_first, table, texts};
 use crate::base::ids::Id;
+use crate::base::order::Order;
 use crate::config::Inventory;
 use crate::episodes::Incident;
 use crate::fabric::{Fabric, FlowId};
@@ -17,6 +18,11 @@ pub struct CulpritSum {
     pub share: f64,
 }
 
+/// One key for a flow in an incident.
+fn key(incident: usize, flow: FlowId) -> u64 {
+    (incident as u64) << 32 | flow.index() as u64
+}
+
 /// A row for each flow in each episode.
 fn shares(incidents: &[Summed]) -> PolarsResult<DataFrame> {
     let mut rows = Vec::new();
@@ -27,7 +33,7 @@ fn shares(incidents: &[Summed]) -> PolarsResult<DataFrame> {
         rows.extend(episodes().flat_map(|shares| &shares.flows).map(|share| (at, share, total, culprits.contains(&share.flow))));
     }
     table!(rows, |(at, own, total, is_culprit)|
-        incident: *at, flow: own.flow, wire: own.wire, share: own.wire / total, blamed: u8::from(*is_culprit),
+        key: key(*at, own.flow), incident: *at, flow: own.flow, wire: own.wire, share: own.wire / total, blamed: u8::from(*is_culprit),
     )
 }
 
@@ -51,12 +57,13 @@ fn senders(fabric: &Fabric, incidents: &[Summed]) -> PolarsResult<DataFrame> {
             rows.extend(summed.culprits.iter().map(|culprit| (at, culprit.flow, column, name(culprit.flow, column))));
         }
     }
-    table!(rows, |(at, flow, column, name)| incident: *at, flow: *flow, column: *column, name: name)
+    table!(rows, |(at, flow, column, name)| key: key(*at, *flow), column: *column, name: name)
 }
 
 pub(super) fn add(fabric: &Fabric, incidents: &mut [Summed]) -> PolarsResult<()> {
     let sums = [("wire", Summary::Sum, "wire"), ("share", Summary::Sum, "share"), ("blamed", Summary::Sum, "blamed")];
-    let by_flow = group_by(&shares(incidents)?, &["incident", "flow"], &sums)?;
+    let whose = ["incident", "flow"].map(|name| (name, Summary::First, name));
+    let by_flow = group_by(&shares(incidents)?, &["key"], &[&whose[..], &sums].concat())?;
     let culprits = largest_first(&by_flow.filter(&by_flow.column("blamed")?.i64()?.gt(0))?, "wire")?;
     let amounts = floats(&culprits, "wire")?.into_iter().zip(floats(&culprits, "share")?);
     for ([at, flow], (wire, share)) in integers(&culprits, ["incident", "flow"])?.into_iter().zip(amounts) {
@@ -64,15 +71,12 @@ pub(super) fn add(fabric: &Fabric, incidents: &mut [Summed]) -> PolarsResult<()>
     }
 
     let senders = senders(fabric, incidents)?;
-    let blame = group_by(
-        &join(&culprits, &senders, &["incident", "flow"])?,
-        &["incident", "column", "name"],
-        &[("share", Summary::Sum, "share")],
-    )?;
+    let blame =
+        group_by(&join(&culprits, &senders, "key")?, &["incident", "column", "name"], &[("share", Summary::Sum, "share")])?;
     let blame = largest_first(&blame, "share")?;
     let named = texts(&blame, "name")?.into_iter().zip(floats(&blame, "share")?);
     let mut rows: Vec<_> = integers(&blame, ["incident", "column"])?.into_iter().zip(named).collect();
-    rows.sort_by_key(|(key, _)| *key);
+    rows.order_by(|(key, _)| *key);
     for ([at, column], (name, share)) in rows {
         let by = fabric.knowledge.inventory.column(column as usize);
         incidents[at as usize].blame.push(Blame { by: by.into(), name: name.unwrap_or_default(), share });

@@ -3,6 +3,7 @@
 use super::Summed;
 use super::culprits::sender_in;
 use super::table::{Summary, group_by, integers, largest_first, table, texts};
+use crate::base::order::Order;
 use crate::base::time::Nanos;
 use crate::fabric::{Fabric, Flow};
 use crate::model::{Cost, FlowNumber, Impact, Name, end_label, flow_label};
@@ -67,7 +68,7 @@ pub fn impact<'a>(
     }
     let mut rows: Vec<_> =
         integers(&totals, ["level", "own", "flows", "lost", "worst"])?.into_iter().zip(texts(&totals, "name")?).collect();
-    rows.sort_by_key(|([level, ..], _)| *level);
+    rows.order_by(|([level, ..], _)| *level);
     let row = |([level, own, flows, lost, worst], name): ([i64; 5], Option<String>)| Impact {
         by: (level as usize).checked_sub(1).map_or("flow", |column| fabric.knowledge.inventory.column(column)).into(),
         costs: costs.remove(&(level, own, name.clone())).unwrap_or_default(),

@@ -1,14 +1,13 @@
 //! Latency per flow: its delay on each hop, and its round trips in given stretches of time.
 
 use super::table::{Summary, group_by, integers, join, table};
-use crate::base::ids::Id;
 use crate::base::intervals::Intervals;
 use crate::base::ratio;
 use crate::base::series::{Bin, Load, sum_in};
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, FlowId, History};
 use crate::model::Distribution;
-use crate::observations::PacketKind;
+use crate::observations::{PacketKind, PacketRecord};
 use polars_core::prelude::{ChunkCompareIneq, PolarsResult};
 use rustc_hash::FxHashMap;
 
@@ -21,22 +20,19 @@ pub type HopLatencies = FxHashMap<(FlowId, usize), Distribution>;
 pub(super) fn of_hops(fabric: &Fabric) -> PolarsResult<HopLatencies> {
     let hops =
         fabric.flows.iter().flat_map(|flow| flow.sightings.iter().enumerate().map(move |(nth, seen)| (flow.id, nth, seen)));
-    let hops = hops.filter_map(|(flow, nth, seen)| Some((flow, nth, seen.delays.as_deref()?)));
-    let rows: Vec<_> = hops.flat_map(|(flow, nth, delays)| delays.fair.iter().map(move |delay| (flow, nth, *delay))).collect();
-    let delays = table!(rows, |(flow, nth, delay)| flow: *flow, hop: *nth, delay: *delay)?;
+    let hops: Vec<_> = hops.filter_map(|(flow, nth, seen)| Some(((flow, nth), seen.delays.as_deref()?))).collect();
+    let rows = hops.iter().enumerate().flat_map(|(hop, (_, delays))| delays.fair.iter().map(move |delay| (hop, *delay)));
+    let rows: Vec<_> = rows.collect();
+    let delays = table!(rows, |(hop, delay)| hop: *hop, delay: *delay)?;
     let summaries = [("samples", Summary::Count), ("p50", Summary::Quantile(0.5)), ("p99", Summary::Quantile(0.99))];
-    let by_hop = group_by(&delays, &["flow", "hop"], &summaries.map(|(name, summary)| (name, summary, "delay")))?;
-    let latency = |row: [i64; 5]| {
-        let [flow, nth, samples, p50, p99] = row.map(i64::cast_unsigned);
-        let (flow, nth) = (FlowId::from_index(flow as usize), nth as usize);
+    let by_hop = group_by(&delays, &["hop"], &summaries.map(|(name, summary)| (name, summary, "delay")))?;
+    let latency = |row: [i64; 4]| {
+        let [hop, samples, p50, p99] = row.map(i64::cast_unsigned);
         // The extremes are of all matched packets, since a sample of a long capture misses its one bad millisecond.
-        let all = fabric.flows[flow].sightings[nth].delays.as_ref()?;
-        Some((
-            (flow, nth),
-            Distribution { samples, min: all.shortest.0.cast_unsigned(), p50, p99, max: all.longest.0.cast_unsigned() },
-        ))
+        let (place, all) = hops[hop as usize];
+        (place, Distribution { samples, min: all.shortest.0.cast_unsigned(), p50, p99, max: all.longest.0.cast_unsigned() })
     };
-    Ok(integers(&by_hop, ["flow", "hop", "samples", "p50", "p99"])?.into_iter().filter_map(latency).collect())
+    Ok(integers(&by_hop, ["hop", "samples", "p50", "p99"])?.into_iter().map(latency).collect())
 }
 
 #[derive(Clone, Copy)]
@@ -86,11 +82,13 @@ pub(super) fn round_trips(fabric: &Fabric, phases: &[(FlowId, &Intervals)]) -> P
             acks.extend(answered.filter(|packet| packet.kind == PacketKind::Answer).map(|packet| (phase, packet, window.end)));
         }
     }
-    let requests = table!(requests, |(phase, packet)| phase: *phase, psn: packet.psn.get(), sent: packet.time)?;
-    let acks = table!(acks, |(phase, packet, end)| phase: *phase, psn: packet.psn.get(), acked: packet.time, end: *end)?;
+    // One word for the phase and the PSN is a much quicker key than two.
+    let identity = |phase: usize, packet: &PacketRecord| (phase as u64) << 32 | u64::from(packet.psn.get());
+    let requests = table!(requests, |(phase, packet)| packet: identity(*phase, packet), sent: packet.time)?;
+    let acks = table!(acks, |(phase, ack, end)| phase: *phase, packet: identity(*phase, ack), acked: ack.time, end: *end)?;
     // An ACK answers the last try of its packet.
-    let last_tries = group_by(&requests, &["phase", "psn"], &[("sent", Summary::Max, "sent")])?;
-    let mut pairs = join(&acks, &last_tries, &["phase", "psn"])?;
+    let last_tries = group_by(&requests, &["packet"], &[("sent", Summary::Max, "sent")])?;
+    let mut pairs = join(&acks, &last_tries, "packet")?;
     pairs.with_column((pairs.column("acked")? - pairs.column("sent")?)?.with_name("round_trip".into()))?;
     let began_inside = pairs.column("sent")?.i64()?.lt_eq(pairs.column("end")?.i64()?);
     let pairs = pairs.filter(&(pairs.column("round_trip")?.i64()?.gt(0) & began_inside))?;

@@ -44,12 +44,19 @@ impl Summed {
     }
 }
 
-pub fn sum_up(fabric: &Fabric, incidents: Vec<Incident>) -> PolarsResult<Aggregates> {
+fn of_incidents(fabric: &Fabric, incidents: Vec<Incident>) -> PolarsResult<Vec<Summed>> {
     let harms = episodes::measure_harm(fabric, &incidents);
     let unsummed =
         |incident| Summed { incident, culprits: Vec::new(), blame: Vec::new(), victims: Vec::new(), undecided: Vec::new() };
     let mut incidents: Vec<Summed> = incidents.into_iter().map(unsummed).collect();
     culprits::add(fabric, &mut incidents)?;
     victims::add(fabric, &mut incidents, &harms)?;
-    Ok(Aggregates { incidents, hops: latency::of_hops(fabric)?, pauses: pauses::sum_up(fabric)? })
+    Ok(incidents)
+}
+
+/// Finds the incidents, and sums up what needs none meanwhile.
+pub fn sum_up(fabric: &Fabric) -> PolarsResult<Aggregates> {
+    let (incidents, (hops, pauses)) =
+        rayon::join(|| of_incidents(fabric, episodes::find(fabric)), || (latency::of_hops(fabric), pauses::sum_up(fabric)));
+    Ok(Aggregates { incidents: incidents?, hops: hops?, pauses: pauses? })
 }

@@ -5,21 +5,22 @@ use crate::base::{rate::BitRate, time::Nanos};
 use crate::fabric::FlowId;
 use crate::model::Name;
 use polars_core::prelude::{
-    BooleanChunked, Column, DataFrame, DataType, Float64Chunked, Int64Chunked, IntoColumn, PolarsResult, QuantileMethod,
+    BooleanChunked, Column, DataFrame, DataType, Float64Chunked, IdxCa, Int64Chunked, IntoColumn, PolarsResult, QuantileMethod,
     SortMultipleOptions, StringChunked,
 };
-use polars_ops::frame::{DataFrameJoinOps, JoinArgs, JoinType, MaintainOrderJoin};
+use polars_ops::frame::{JoinValidation, SeriesJoin};
 
 /// A value that a table can hold. All integers are signed 64-bit, which every reader takes.
 pub trait Cell: Sized {
-    fn column(cells: impl Iterator<Item = Option<Self>>) -> Column;
+    /// `cell` is called through a pointer, so that each type is compiled once and not each column.
+    fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column;
 }
 
 macro_rules! cells {
     ($chunked:ty: $($kind:ty => $convert:expr),+) => {$(
         impl Cell for $kind {
-            fn column(cells: impl Iterator<Item = Option<Self>>) -> Column {
-                cells.map(|cell| cell.map($convert)).collect::<$chunked>().into_column()
+            fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column {
+                (0..rows).map(|at| cell(at).map($convert)).collect::<$chunked>().into_column()
             }
         }
     )+};
@@ -28,44 +29,30 @@ macro_rules! cells {
 cells!(Int64Chunked: u8 => i64::from, u16 => i64::from, u32 => i64::from, u64 => u64::cast_signed, usize => |count| count as i64, FlowId => |id| id.index() as i64, Nanos => |time| time.0, BitRate => |rate| rate.0.cast_signed());
 cells!(Float64Chunked: f64 => |value| value);
 cells!(BooleanChunked: bool => |value| value);
-cells!(StringChunked: String => |text| text, &str => |text| text);
-
-impl Cell for &Name {
-    fn column(cells: impl Iterator<Item = Option<Self>>) -> Column {
-        Cell::column(cells.map(|cell| cell.map(|name| &**name)))
-    }
-}
+cells!(StringChunked: String => |text| text, &str => |text| text, &Name => |name| &**name);
 
 impl<T: Cell> Cell for Option<T> {
-    fn column(cells: impl Iterator<Item = Option<Self>>) -> Column {
-        T::column(cells.map(Option::flatten))
+    fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column {
+        T::column(rows, &|at| cell(at).flatten())
     }
 }
-
-/// Rows that stay in the cache while each column takes its pass over them.
-pub const BLOCK_ROWS: usize = 1024;
 
 /// A table with a row for each of a slice's items, and the named columns.
 macro_rules! table {
     ($rows:expr, |$row:pat_param| $($name:ident: $value:expr),+ $(,)?) => {{
-        use $crate::aggregate::table::{BLOCK_ROWS, Cell, stacked};
+        let rows = &$rows[..];
         #[allow(unused_variables, reason = "each column reads only its own part of a row")]
-        let block = |at: usize| {
-            let rows = &$rows[at * BLOCK_ROWS..$rows.len().min((at + 1) * BLOCK_ROWS)];
-            polars_core::prelude::DataFrame::new(rows.len(), vec![$(Cell::column(rows.iter().map(|$row| Some($value))).with_name(stringify!($name).into())),+])
-        };
-        stacked((0..$rows.len().div_ceil(BLOCK_ROWS).max(1)).map(block))
+        let columns = vec![$($crate::aggregate::table::Cell::column(rows.len(), &|at| {
+            let $row = &rows[at];
+            Some($value)
+        })),+];
+        $crate::aggregate::table::named(columns, &[$(stringify!($name)),+])
     }};
 }
 pub(crate) use table;
 
-pub fn stacked(mut blocks: impl Iterator<Item = PolarsResult<DataFrame>>) -> PolarsResult<DataFrame> {
-    let mut table = blocks.next().transpose()?.unwrap_or_default();
-    for block in blocks {
-        table.vstack_mut_owned(block?)?;
-    }
-    table.rechunk_mut();
-    Ok(table)
+pub fn named(columns: Vec<Column>, names: &[&str]) -> PolarsResult<DataFrame> {
+    DataFrame::new_infer_height(columns.into_iter().zip(names).map(|(column, name)| column.with_name((*name).into())).collect())
 }
 
 /// What a group makes of one column.
@@ -102,10 +89,16 @@ pub fn group_by(table: &DataFrame, keys: &[&str], columns: &[(&str, Summary, &st
     DataFrame::new_infer_height(result)
 }
 
-/// The pairs of rows that agree in the keys, in the order of the left ones.
-pub fn join(left: &DataFrame, right: &DataFrame, keys: &[&str]) -> PolarsResult<DataFrame> {
-    let in_order = JoinArgs { maintain_order: MaintainOrderJoin::LeftRight, ..JoinArgs::new(JoinType::Inner) };
-    left.join(right, keys.iter().copied(), keys.iter().copied(), in_order, None)
+/// The pairs of rows that agree in the key, in the order of the left ones.
+pub fn join(left: &DataFrame, right: &DataFrame, key: &str) -> PolarsResult<DataFrame> {
+    // `DataFrame::join` would compile all its kinds of join into this crate.
+    let [ours, theirs] = [left.column(key)?, right.column(key)?].map(Column::as_materialized_series);
+    let ((lefts, rights), _) = ours.hash_join_inner(theirs, JoinValidation::ManyToMany, false)?;
+    let mut pairs: Vec<_> = lefts.into_iter().zip(rights).collect();
+    pairs.sort_unstable();
+    let [lefts, rights] =
+        <[Vec<_>; 2]>::from(pairs.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()).map(|rows| IdxCa::from_vec("".into(), rows));
+    left.take(&lefts)?.hstack(right.drop(key)?.take(&rights)?.columns())
 }
 
 /// Equal rows keep their order.

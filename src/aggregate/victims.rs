@@ -2,6 +2,7 @@
 
 use super::table::{Summary, floats, group_by, integers, largest_first, table};
 use super::{Summed, latency};
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::time::Nanos;
 use crate::episodes::thresholds::{CLEAR_LOSS, LEAST_HARM, SHORTEST_BASELINE, VICTIM_LOSS};
@@ -128,6 +129,6 @@ pub(super) fn add(fabric: &Fabric, incidents: &mut [Summed], harms: &[Harms]) ->
             lost: shortfall.owed,
         });
     }
-    incidents.iter_mut().for_each(|summed| summed.victims.sort_by(|a, b| b.lost_share.total_cmp(&a.lost_share)));
+    incidents.iter_mut().for_each(|summed| summed.victims.order_with(|a, b| b.lost_share.total_cmp(&a.lost_share)));
     Ok(())
 }

@@ -54,13 +54,6 @@ pub fn return_freed_memory() {
     rayon::broadcast(|_| mimalloc::collect(true));
 }
 
-/// The same between lesser steps, where it is worth the time only with many `directions` of queue pairs.
-pub fn return_freed_memory_if_many(directions: usize) {
-    if directions >= 1 << 15 {
-        return_freed_memory();
-    }
-}
-
 /// Grows a list by a quarter at a time, since its spare room lies on huge pages and so counts as memory.
 #[inline(always)]
 pub fn push_sparingly<T>(list: &mut Vec<T>, item: T) {

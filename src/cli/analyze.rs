@@ -3,32 +3,35 @@
 use super::args::{Analyze, Verify};
 use super::session::Session;
 use super::{Exit, print, to_stdout, warn};
+use crate::base::order::Order;
 use crate::base::text::some_of;
 use crate::base::timings::timed;
 use crate::model::{Report, Status};
 use crate::output::{Entry, Folder, write_file};
 use crate::report::{self, Figures, Lead, json, junit, terminal};
-use crate::summary::Lives;
+use crate::summary::{Extras, Lives};
 use crate::tables::{self, Format};
 use anyhow::{Context, Result};
 
 const PAGES: [&str; 3] = ["report.json", "report.html", "report.md"];
 
 fn write_folder(folder: &Folder, report: &mut Report, lead: Lead) -> Result<()> {
-    let (tables, figures) = rayon::join(|| tables::tabulate(report), || Figures::draw(report));
-    let ((rollups, mut tables), figures) = (tables?, figures?);
-    // The largest take longest to write, and so start first.
-    tables.sort_by_key(|(_, table)| std::cmp::Reverse(table.height() * table.width()));
+    let (rolled_up, figures) = rayon::join(|| tables::roll_up(&report.flows), || Figures::draw(report));
+    let ((rollups, mut tables), figures) = (rolled_up?, figures?);
     report.rollups = rollups;
     let (report, figures, [json_name, html_name, markdown_name]) = (&*report, &figures, PAGES);
+    tables.extend(tables::tabulate(report)?);
+    // The largest take longest to write, and so start first.
+    tables.order_by(|table| std::cmp::Reverse(table.rows));
     let mut entries = vec![
         Entry::new(json_name, |out| json::report(report, out)),
         Entry::text(html_name, || Ok(report::html(report, figures, lead))),
     ];
-    for (name, table) in &tables {
+    for table in &tables {
         entries.extend(
-            [Format::Csv, Format::Parquet]
-                .map(|format| Entry::new(format!("tables/{name}.{format}"), move |out| tables::write(table, format, out))),
+            [Format::Csv, Format::Parquet].map(|format| {
+                Entry::new(format!("tables/{}.{format}", table.name), move |out| tables::write(table, format, out))
+            }),
         );
     }
     entries.push(Entry::text(markdown_name, || Ok(report::markdown(report, figures, lead))));
@@ -40,11 +43,12 @@ fn analyze(args: &Analyze, lead: Lead) -> Result<&'static Report> {
     let folder = args.out.as_deref().map(|path| Folder::open(path, &PAGES)).transpose()?;
     let lives = if folder.is_some() { Lives::Notable } else { Lives::None };
     // It is needed until the process ends.
-    let report = Box::leak(Box::new(Session::open(&args.inputs, &args.context)?.report(args.sharing.anonymizer()?, lives)?));
+    let report =
+        Box::leak(Box::new(Session::open(&args.inputs, &args.context)?.report(args.sharing.anonymizer()?, Extras::last(lives))?));
     warn(&report.warnings);
     timed("write", || match &folder {
         Some(folder) => write_folder(folder, report, lead),
-        None if args.json => tables::tabulate(report).map(|(rollups, _)| report.rollups = rollups),
+        None if args.json => Ok(tables::roll_up(&report.flows).map(|(rollups, _)| report.rollups = rollups)?),
         None => Ok(()),
     })?;
     Ok(report)

@@ -31,7 +31,7 @@ fn load(path: &Path, args: &Compare) -> Result<Report> {
         match Session::open_either(&Inputs { captures, point: Vec::new(), reading: args.reading.clone() }, &args.context)? {
             Opened::Json { name, text } => saved(&text).context(name)?,
             Opened::Captures(session) => {
-                session.report(None, crate::summary::Lives::None).inspect(|report| warn(&report.warnings))?
+                session.report(None, crate::summary::Extras::default()).inspect(|report| warn(&report.warnings))?
             }
         };
     // Against nothing, every fault would look mended.

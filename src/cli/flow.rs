@@ -7,7 +7,7 @@ use crate::base::text::{count, some_of};
 use crate::model::{FlowRow, Report};
 use crate::output::{Entry, Folder};
 use crate::report::{self, json, terminal};
-use crate::summary::Lives;
+use crate::summary::{Extras, Lives};
 use anyhow::{Context, Result};
 
 const PAGE: &str = "flow.html";
@@ -29,7 +29,8 @@ fn why_none(report: &Report, wanted: Option<u32>) -> String {
 
 pub fn run(args: &Flow) -> Result<()> {
     let folder = args.out.as_deref().map(|path| Folder::open(path, &[PAGE])).transpose()?;
-    let report = Session::open(&args.inputs, &args.context)?.report(args.sharing.anonymizer()?, Lives::One(args.flow))?;
+    let report =
+        Session::open(&args.inputs, &args.context)?.report(args.sharing.anonymizer()?, Extras::last(Lives::One(args.flow)))?;
     warn(&report.warnings);
     let chosen = report.charts.lives.first().and_then(|life| FlowRow::find(&report.flows, life.flow));
     let flow = chosen.with_context(|| why_none(&report, args.flow))?;

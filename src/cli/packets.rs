@@ -7,11 +7,9 @@ use super::{to_stdout, warn};
 use crate::frames::PacketRow;
 use crate::ingest::Arrival;
 use crate::output::write_file;
-use crate::tables::{self, Format, TableWriter};
+use crate::tables::{self, BATCH_ROWS, Format, TableWriter};
 use anyhow::{Result, ensure};
 use std::io::{IsTerminal, Write};
-
-const BATCH_ROWS: usize = 1 << 15;
 
 /// Where a frame was captured.
 #[derive(Clone, Copy)]

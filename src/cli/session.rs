@@ -13,7 +13,7 @@ use crate::fabric::{Fabric, Knowledge};
 use crate::ingest::{Argument, Plan};
 use crate::model::Report;
 use crate::observations::{Reduction, Selection};
-use crate::summary::{Extras, Lives};
+use crate::summary::Extras;
 use crate::{digest, summary, track};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::io::Read;
@@ -172,11 +172,12 @@ impl Session {
         Ok(self.assemble(reductions, anonymizer))
     }
 
-    pub fn report(self, mut anonymizer: Option<Anonymizer>, lives: Lives) -> Result<Report> {
+    /// The checks are added if there is a policy.
+    pub fn report(self, mut anonymizer: Option<Anonymizer>, extras: Extras) -> Result<Report> {
         let (reductions, checks) = (timed("read", || self.reductions())?, self.has_policy);
         timed("diagnose", || {
             let (fabric, selection) = self.assemble(reductions, anonymizer.as_mut());
-            summary::summarize(fabric, &selection, Extras { checks, lives })
+            summary::summarize(fabric, &selection, Extras { checks, ..extras })
         })
     }
 }

@@ -4,6 +4,7 @@ mod harm;
 mod likeness;
 mod traffic;
 
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::text::percent;
 use crate::base::time::Nanos;
@@ -168,7 +169,7 @@ pub fn compare(before: &Report, after: &Report, tolerance: f64) -> Comparison {
     if doubts.is_empty() && !before.pauses.is_empty() && after.pauses.is_empty() {
         warnings.push("the second has no pause frames; make sure that its mirror passes them".into());
     }
-    changes.list.sort_by_key(|change| (change.weight, change.trend));
+    changes.list.order_by(|change| (change.weight, change.trend));
     let [only_before, only_after] = matched.unmatched();
     Comparison {
         verdict: if doubts.is_empty() { trend } else { Trend::Unknown },

@@ -6,7 +6,7 @@ mod timeline;
 
 use crate::aggregate::{self, Aggregates, Summed};
 use crate::base::ids::IdVec;
-use crate::episodes;
+use crate::base::order::Order;
 use crate::fabric::{Fabric, FlowId};
 use crate::measure::Measurements;
 use crate::model::{Finding, Kind, Role, Rounds};
@@ -30,12 +30,12 @@ pub struct Diagnosis<'a> {
 
 impl<'a> Diagnosis<'a> {
     pub fn of(fabric: &'a Fabric) -> PolarsResult<Self> {
-        let (incidents, (mounts, measured)) =
-            rayon::join(|| episodes::find(fabric), || (storage::study(fabric), Measurements::of(fabric)));
-        let sums = aggregate::sum_up(fabric, incidents)?;
+        let (sums, (mounts, measured)) =
+            rayon::join(|| aggregate::sum_up(fabric), || (storage::study(fabric), Measurements::of(fabric)));
+        let sums = sums?;
         let (mut drafts, rounds) = rules::apply(fabric, &sums.incidents, &mounts, &measured);
         let incident = |draft: &Draft| if let Claim::Congestion(claim) = &draft.claim { Some(claim.incident) } else { None };
-        drafts.sort_by_key(|draft| {
+        drafts.order_by(|draft| {
             let lost = incident(draft).map(|at| sums.incidents[at].lost()).unwrap_or_default();
             // Congestion comes before what it brings about, and is ranked by harm whatever its kind.
             let group = draft.kind.max(Kind::Backpressure);

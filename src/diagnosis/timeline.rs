@@ -1,6 +1,7 @@
 //! The course of an incident's worst episode, with a frame for each event.
 
 use crate::base::frame::FrameRef;
+use crate::base::order::Order;
 use crate::base::spans::Span;
 use crate::base::time::{Nanos, Window};
 use crate::episodes::thresholds::EPISODE_GAP;
@@ -90,7 +91,7 @@ impl<'a> Course<'a> {
             .holds()
             .filter(|(_, hops, span)| if is_deadlock && *hops == 0 { stays_shut(span) } else { is_its_own(span) })
             .collect();
-        holds.sort_by_key(|(_, hops, span)| (span.window.start, *hops));
+        holds.order_by(|(_, hops, span)| (span.window.start, *hops));
         let (mut reached, mut moments) = (BTreeSet::new(), Vec::new());
         for (queue, hops, span) in holds {
             let is_in_cycle = is_deadlock && hops == 0;
@@ -166,7 +167,7 @@ pub(super) fn timeline(fabric: &Fabric, incident: &Incident, measured: &Measurem
     let mut moments = course.pauses();
     let single = [course.first_culprit(), course.first_mark(), course.peak(claim), course.watchdog(measured), Some(course.end())];
     moments.extend(single.into_iter().flatten());
-    moments.sort_by_key(|moment| (moment.time, moment.stage));
+    moments.order_by(|moment| (moment.time, moment.stage));
     let event = |Moment { stage, time, frame, happening }: Moment<'_>| {
         let what = words::happening(fabric, &happening);
         let frame = frame.map(|frame| fabric.evidence(frame, words::stage(stage)));

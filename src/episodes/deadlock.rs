@@ -4,6 +4,7 @@ use super::Episode;
 use super::shares::Shares;
 use super::thresholds::EPISODE_GAP;
 use crate::base::ids::IdVec;
+use crate::base::order::Order;
 use crate::base::time::Window;
 use crate::fabric::{Fabric, Queue, QueueId};
 use crate::model::{Confidence, Kind};
@@ -30,7 +31,7 @@ pub(super) fn find(fabric: &Fabric) -> Vec<Episode> {
     }
     let episode = |mut cycle: Vec<QueueId>| {
         // The queue that was shut last closed the cycle.
-        cycle.sort_by_key(|queue| (Reverse(shut[*queue]), *queue));
+        cycle.order_by(|queue| (Reverse(shut[*queue]), *queue));
         let together = cycle.iter().filter_map(|queue| shut[*queue]).reduce(Window::cut_to);
         let window = together.filter(|window| window.len() >= EPISODE_GAP)?;
         let proven = cycle.iter().all(|queue| !fabric.queue(*queue).is_inferred()) && window.len() >= fabric.policy().storm;

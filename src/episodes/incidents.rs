@@ -6,6 +6,7 @@ use super::{Episode, PauseTree};
 use crate::base::addr::Addr;
 use crate::base::intervals::Intervals;
 use crate::base::median;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, FlowId, NodeId, Queue, QueueId};
 use crate::model::{Confidence, Kind};
@@ -30,7 +31,7 @@ pub struct Incident {
 
 impl Incident {
     fn new(mut episodes: Vec<Episode>, is_varied: bool) -> Self {
-        episodes.sort_by_key(|episode| (Reverse(episode.window.len()), episode.window));
+        episodes.order_by(|episode| (Reverse(episode.window.len()), episode.window));
         let mut lossy: Vec<FlowId> = episodes.iter().flat_map(|episode| &episode.lossy).copied().collect();
         lossy.sort_unstable();
         lossy.dedup();
@@ -170,7 +171,7 @@ fn join_parallel_links(incidents: Vec<Incident>) -> Vec<Incident> {
 }
 
 pub(super) fn group(fabric: &Fabric, mut episodes: Vec<Episode>) -> Vec<Incident> {
-    episodes.sort_by_key(|episode| (Reverse(episode.window.len()), episode.window));
+    episodes.order_by(|episode| (Reverse(episode.window.len()), episode.window));
     let mut by_root: BTreeMap<(Kind, QueueId), Vec<Episode>> = BTreeMap::new();
     for episode in episodes {
         by_root.entry((episode.kind, episode.tree.root())).or_default().push(episode);

@@ -2,6 +2,7 @@
 
 use super::Episode;
 use super::thresholds::{BACKLOG_SHARE, EPISODE_GAP, INDEPENDENT_QUEUE, SIDE_EFFECT_SHARE};
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, FlowId, QueueId};
 use crate::model::Kind;
@@ -76,7 +77,7 @@ impl<'a> Shadows<'a> {
 }
 
 pub(super) fn absorb(fabric: &Fabric, episodes: &mut Vec<Episode>) {
-    episodes.sort_by_key(|episode| episode.window);
+    episodes.order_by(|episode| episode.window);
     let shadows = Shadows::of(episodes);
     let major_of = |episode: &Episode| episode.kind.is_queue().then(|| shadows.explain(fabric, episode)).flatten();
     let majors: Vec<Option<usize>> = episodes.par_iter().with_min_len(64).map(major_of).collect();

@@ -5,6 +5,7 @@ use super::thresholds::{EPISODE_GAP, HOLD_GAP, HOLDING_LOAD, LONGEST_HOLD, VISIB
 use super::{Episode, pausers, standing};
 use crate::base::ids::{Id, IdVec, id};
 use crate::base::intervals::Intervals;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, Queue, QueueId, WaitCause};
 use crate::model::Kind;
@@ -254,7 +255,7 @@ impl<'a> WaitsFor<'a> {
         let mut chains: Vec<(HoldId, (HoldId, usize))> = self.holds.ids().map(|id| (id, Self::follow(&awaited, id))).collect();
         let ends: Vec<HoldId> = chains.iter().filter(|(id, (end, _))| id == end).map(|(id, _)| *id).collect();
         self.add_missing_roots(&mut awaited, &ends, episodes);
-        chains.sort_by_key(|(_, (_, length))| *length);
+        chains.order_by(|(_, (_, length))| *length);
         for (id, (end, _)) in chains {
             let Awaited::Episode(at) = awaited[end] else { continue };
             let (episode, hold) = (&mut episodes[at], self.holds[id]);

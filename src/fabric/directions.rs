@@ -155,8 +155,11 @@ impl<'a> Direction<'a> {
 
     fn count_missed(self) -> f64 {
         let missed: u64 = self.flows().map(|(_, seen)| seen.count(|trouble| trouble.missed.count)).sum();
+        if missed == 0 {
+            return 0.0;
+        }
         let seen: u64 = self.flows().map(|(_, seen)| seen.facts.sent.traffic.packets).sum();
-        missed as f64 / (seen + missed).max(1) as f64
+        missed as f64 / (seen + missed) as f64
     }
 
     pub fn wire_bytes(self) -> u64 {

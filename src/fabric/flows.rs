@@ -42,6 +42,8 @@ pub struct Sighting {
     pub direction: DirectionId,
     pub queue: QueueId,
     pub is_sampled: bool,
+    /// Whether `facts` has any. It spares the rules a cache miss for each healthy flow.
+    has_trouble: bool,
     /// The place on the path at which the same packets were seen last before this one.
     pub previous: Option<u32>,
     pub delays: Option<Box<HopDelays>>,
@@ -50,7 +52,7 @@ pub struct Sighting {
 
 impl Sighting {
     pub fn trouble(&self) -> Option<&Trouble> {
-        self.facts.trouble.as_deref()
+        if self.has_trouble { self.facts.trouble.as_deref() } else { None }
     }
 
     /// One of the counts of what went wrong here.
@@ -140,6 +142,7 @@ impl Flow {
     pub fn trouble(&self) -> Option<(PointId, &Trouble)> {
         let worth =
             |sighting: &&Sighting| (!sighting.is_sampled, sighting.facts.pairing.is_some(), sighting.facts.sent.traffic.packets);
+        self.sightings.iter().find(|sighting| sighting.has_trouble)?;
         let best = self.tracked().rev().max_by_key(worth)?;
         Some((best.point, best.trouble()?))
     }
@@ -153,8 +156,8 @@ impl Flow {
     pub fn lost_just_before(&self, here: &Sighting) -> bool {
         let gaps = |seen: &Sighting| seen.count(|trouble| trouble.losses_upstream);
         // A further pass has no counts of its own, and the loss of a READ response shows on its request.
-        let is_unplaced = self.sightings.iter().all(|seen| gaps(seen) == 0);
-        self.lost_in(Window::ALL) && (is_unplaced || gaps(here) > self.before(here).map_or(0, gaps))
+        let is_unplaced = || self.sightings.iter().all(|seen| gaps(seen) == 0);
+        self.lost_in(Window::ALL) && (is_unplaced() || gaps(here) > self.before(here).map_or(0, gaps))
     }
 
     pub fn lives_in(&self, windows: &Intervals) -> bool {
@@ -183,7 +186,8 @@ pub type Flows = IdVec<FlowId, Flow>;
 
 impl Flows {
     pub(super) fn take_from(points: &mut IdVec<PointId, PointFacts>) -> Self {
-        let mut seen: Vec<(FlowKey, PointId, u32, Box<FlowFacts>)> = Vec::new();
+        let mut seen: Vec<(FlowKey, PointId, u32, Box<FlowFacts>)> =
+            Vec::with_capacity(points.iter().map(|point| point.flows.len()).sum());
         for point in points.ids() {
             let own = std::mem::take(&mut points[point].flows).into_iter().zip(0..);
             seen.extend(own.map(|(facts, index)| (facts.key, point, index, facts)));
@@ -192,12 +196,13 @@ impl Flows {
         let sizes: Vec<usize> = seen.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).collect();
         let (mut flows, mut seen) = (Vec::with_capacity(sizes.len()), seen.into_iter());
         for size in sizes {
-            let sighting = |(_, point, index, facts): (FlowKey, PointId, u32, _)| Sighting {
+            let sighting = |(_, point, index, facts): (FlowKey, PointId, u32, Box<FlowFacts>)| Sighting {
                 point,
                 index,
                 direction: DirectionId::default(),
                 queue: QueueId::default(),
                 is_sampled: points[point].quality.sampling.is_some(),
+                has_trouble: facts.trouble.is_some(),
                 previous: None,
                 delays: None,
                 facts,

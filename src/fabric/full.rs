@@ -6,6 +6,7 @@
 use super::{Direction, Fabric, Point};
 use crate::base::index;
 use crate::base::intervals::Intervals;
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::series::Bin;
 use crate::base::time::{Nanos, Window};
@@ -67,7 +68,7 @@ fn spells_of(direction: Direction<'_>) -> Option<(Intervals, Vec<FullSpell>)> {
         let rough = full_by_bins(unscanned.slice(&direction.bins, |bin| bin.window), speed);
         by_bins.extend(rough.into_iter().flat_map(|spell| point.log.covered().gaps_in(spell.cut_to(unscanned))));
     }
-    spells.sort_by_key(|spell| spell.window);
+    spells.order_by(|spell| spell.window);
     Some((Intervals::joined(spells.iter().map(|spell| spell.window).chain(by_bins), SPELL_SLACK / 4), spells))
 }
 

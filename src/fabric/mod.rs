@@ -48,8 +48,8 @@ use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
+use crate::base::return_freed_memory;
 use crate::base::time::{Nanos, Window};
-use crate::base::{return_freed_memory, return_freed_memory_if_many};
 use crate::config::{Inventory, Policy, Topology};
 use crate::model::{Evidence, Name};
 use crate::observations::{LaneKey, Reduction, Selection};
@@ -148,18 +148,22 @@ impl Fabric {
         fabric
     }
 
-    /// Frees all detail over time.
+    /// Frees the detail over time, since the flows' rows will need the room.
     pub fn into_remains(self) -> Remains {
+        // With this many, it is worth the time to hand the memory back, and then to free each flow's own detail too.
+        const MANY_DIRECTIONS: usize = 1 << 15;
+        const VERY_MANY_DIRECTIONS: usize = 1 << 18;
         let label = |point: Point| (point.name, point.lanes.iter().map(|lane| lane.key).collect());
         let Self { mut flows, names, points, directions, queues, .. } = self;
         let points = points.into_iter().map(label).collect();
         drop((directions, queues));
-        flows
-            .par_iter_mut()
-            .with_min_len(1024)
-            .flat_map_iter(|flow| &mut flow.sightings)
-            .for_each(|seen| seen.facts.drop_detail());
-        return_freed_memory_if_many(flows.len());
+        if flows.len() >= VERY_MANY_DIRECTIONS {
+            let sightings = flows.par_iter_mut().with_min_len(1024).flat_map_iter(|flow| &mut flow.sightings);
+            sightings.for_each(|seen| seen.facts.drop_detail());
+        }
+        if flows.len() >= MANY_DIRECTIONS {
+            return_freed_memory();
+        }
         Remains { flows, names, points }
     }
 

@@ -16,7 +16,7 @@ pub struct Names {
 impl Names {
     pub(super) fn new(flows: &Flows, inventory: &Inventory) -> Self {
         let mut addresses = FxHashMap::default();
-        for address in flows.iter().flat_map(|flow| [flow.key.src, flow.key.dst]) {
+        for address in flows.by_host_pair().flat_map(|flows| flows[0].ends()) {
             addresses.entry(address).or_insert_with(|| Name::from(address.to_string()));
         }
         let named =

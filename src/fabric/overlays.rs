@@ -6,6 +6,9 @@ use rustc_hash::FxHashSet;
 pub(super) fn apply(point: &mut PointFacts) {
     let way = |flow: &FlowFacts| flow.outer.as_ref().map(|outer| (outer.ends, flow.key.src, flow.key.dst));
     let ways: FxHashSet<_> = point.flows.iter().filter_map(|flow| way(flow)).collect();
+    if ways.is_empty() {
+        return;
+    }
     // A tunnel that carries both directions of a connection the same way leads to a collector.
     let mirrors: FxHashSet<_> =
         ways.iter().filter(|(ends, src, dst)| ways.contains(&(*ends, *dst, *src))).map(|way| way.0).collect();

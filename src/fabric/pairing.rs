@@ -5,20 +5,31 @@ use crate::base::addr::Addr;
 use crate::observations::{Answers, Pairing};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use std::cmp::Reverse;
 
 /// Where points disagree, the pairing that most responses fitted wins.
 fn pair_by_votes(flows: &mut Flows) {
-    let claims_of = |flow: &Flow| -> SmallVec<[_; 1]> {
-        let claim = |Pairing { votes, src_qpn }| {
-            (Reverse(votes), flow.id, src_qpn, flows.find(flow.key.reversed(src_qpn)).map(|reverse| reverse.id))
-        };
-        flow.facts().filter_map(|facts| facts.pairing).map(claim).collect()
+    let host_pairs: FxHashMap<_, &[Flow]> = flows.by_host_pair().map(|own| ((own[0].key.src, own[0].key.dst), own)).collect();
+    let claims_of = |(&(src, dst), &senders): (&(Addr, Addr), &&[Flow])| {
+        let (answerers, mut claims) = (host_pairs.get(&(dst, src)).copied().unwrap_or_default(), Vec::new());
+        for flow in senders {
+            for Pairing { votes, src_qpn } in flow.facts().filter_map(|facts| facts.pairing) {
+                let reverse = answerers.binary_search_by_key(&src_qpn, |answerer| answerer.key.dst_qpn).ok();
+                claims.push((Reverse(votes), flow.id, src_qpn, reverse.map(|at| answerers[at].id)));
+            }
+        }
+        claims
     };
-    let mut claims: Vec<_> = flows.par_iter().with_min_len(1024).flat_map_iter(claims_of).collect();
-    claims.par_sort_unstable();
-    for (_, id, src_qpn, reverse) in claims {
+    // Only the flows between the same two hosts vie with each other.
+    let both_ways = |&(src, dst): &(Addr, Addr)| {
+        let ways = [(src, dst), (dst, src)].into_iter().take(if src == dst { 1 } else { 2 });
+        let mut claims: Vec<_> = ways.filter_map(|way| host_pairs.get_key_value(&way)).flat_map(claims_of).collect();
+        claims.sort_unstable();
+        claims
+    };
+    let ends: Vec<_> = host_pairs.keys().filter(|(src, dst)| src <= dst || !host_pairs.contains_key(&(*dst, *src))).collect();
+    let claims: Vec<_> = ends.into_par_iter().map(both_ways).collect();
+    for (_, id, src_qpn, reverse) in claims.into_iter().flatten() {
         if flows[id].src_qpn.is_some() {
             continue;
         }
@@ -74,9 +85,11 @@ pub(super) fn pair(flows: &mut Flows, points: &crate::base::ids::IdVec<super::Po
     super::asymmetric::pair(flows, points);
     pair_by_elimination(flows);
     number(flows);
-    let answers = |flow: &Flow| {
-        flows.reverse_of(flow).map(Flow::carried).map(|answers| (answers.cnps, answers.naks > 0)).unwrap_or_default()
+    let complaints = |flow: &Flow| {
+        let Answers { cnps, naks, .. } = flow.carried();
+        flow.reverse.filter(|_| cnps + naks > 0).map(|about| (about, cnps, naks > 0))
     };
-    let answers: Vec<_> = flows.par_iter().with_min_len(1024).map(answers).collect();
-    flows.iter_mut().zip(answers).for_each(|(flow, answers)| (flow.cnps, flow.has_naks) = answers);
+    for (about, cnps, has_naks) in flows.par_iter().with_min_len(1024).filter_map(complaints).collect::<Vec<_>>() {
+        (flows[about].cnps, flows[about].has_naks) = (cnps, has_naks);
+    }
 }

@@ -2,6 +2,7 @@
 
 use super::Sources;
 use crate::base::addr::FlowKey;
+use crate::base::order::Order;
 use crate::base::text::count;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{FlowFacts, LaneFacts, LaneKey, PacketKind, PointFacts, Relocation, Sample};
@@ -82,7 +83,7 @@ fn is_copy(part: &PointFacts, whole: &PointFacts) -> bool {
 
 pub(super) fn drop_copies(points: &mut Vec<Observed>, sources: &mut Sources) {
     // Of two that are as large, the one with more detail stays.
-    points.sort_by_key(|point| Reverse((point.facts.packets, point.facts.zoom.packets.len(), point.input)));
+    points.order_by(|point| Reverse((point.facts.packets, point.facts.zoom.packets.len(), point.input)));
     let mut kept: Vec<Observed> = Vec::new();
     let mut by_lane: FxHashMap<Option<LaneKey>, Vec<usize>> = FxHashMap::default();
     let file_of = |point: &PointFacts| point.first_file().and_then(|file| sources.files.get(file.0 as usize));
@@ -150,7 +151,7 @@ pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) 
     let busy = points.iter().filter(|point| point.facts.packets > 0);
     let busy: FxHashMap<String, usize> = busy.map(|point| (point.facts.name.clone(), point.input)).collect();
     points.retain(|point| point.facts.packets > 0 || busy.get(&point.facts.name).is_none_or(|input| *input == point.input));
-    points.sort_by_key(|point| point.facts.window);
+    points.order_by(|point| point.facts.window);
     // Each ring so far, the length of its latest file, and the gaps that were too long for a seam.
     let mut rings: Vec<(Observed, Nanos, Vec<Nanos>)> = Vec::new();
     // Only a ring with one of a point's lanes, or with its name, can go on in it.

@@ -1,6 +1,7 @@
 //! NFS and NVMe: operations, mounts, calls, and where their time went.
 
 use super::{Distribution, Evidence, Name, Report};
+use crate::base::order::Order;
 use crate::base::{rate::BitRate, time::Nanos};
 use crate::observations::{ProtocolId, Transport};
 use schemars::JsonSchema;
@@ -86,7 +87,7 @@ impl Report {
     /// Of either protocol, the one whose calls took the most time first.
     pub fn mounts(&self) -> Vec<&MountRow> {
         let mut mounts: Vec<&MountRow> = self.nfs_mounts.iter().chain(&self.nvme_sessions).collect();
-        mounts.sort_by_key(|mount| std::cmp::Reverse(mount.time_split.total()));
+        mounts.order_by(|mount| std::cmp::Reverse(mount.time_split.total()));
         mounts
     }
 }

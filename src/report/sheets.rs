@@ -1,5 +1,6 @@
 //! The report's tables and sentences as people read them, for every format to lay out.
 
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::text::{bytes, count, figure, or_dash, percent, some_of};
 use crate::base::time::Nanos;
@@ -177,7 +178,7 @@ pub fn quality(report: &Report) -> String {
 
 pub fn pauses(report: &Report, most: usize) -> Sheet {
     let mut pauses: Vec<_> = report.pauses.iter().collect();
-    pauses.sort_by_key(|p| Reverse((p.paused_ns, p.xoff_frames)));
+    pauses.order_by(|p| Reverse((p.paused_ns, p.xoff_frames)));
     sheet!("Pauses", pauses, most, |p|
         "Point": words(&p.point), "Sent by": words(p.sender.as_deref().unwrap_or(&p.source_mac)), "MAC": words(&p.source_mac), "Stops": words(or_dash(p.paused.as_ref())),
         "Priority": p.priority.map_or_else(|| words("all"), Cell::from), "XOFF": p.xoff_frames, "XON": p.xon_frames, "Paused": p.paused_ns,
@@ -223,7 +224,7 @@ pub fn checks_verdict(report: &Report) -> Option<String> {
 
 pub fn checks(report: &Report) -> Sheet {
     let mut checks: Vec<_> = report.verification.iter().flat_map(|verification| &verification.checks).collect();
-    checks.sort_by_key(|check| Reverse(check.status));
+    checks.order_by(|check| Reverse(check.status));
     sheet!("Checks", checks, usize::MAX, |c|
         "Check": words(c.id), "Status": words(c.status), "Expected": words(&c.expected), "Observed": words(&c.observed),
         "Frames, or what would decide it": words(c.next.clone().unwrap_or_else(|| frames(&c.evidence))),

@@ -8,6 +8,7 @@ use crate::aggregate::Summed;
 use crate::base::addr::Addr;
 use crate::base::intervals::Intervals;
 use crate::base::median;
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
 use crate::episodes::Incident;
@@ -262,7 +263,7 @@ fn everyday_queues(fabric: &Fabric, incidents: &[Summed], folded: &[usize]) -> O
 pub(super) fn findings(fabric: &Fabric, incidents: &[Summed]) -> Vec<Draft> {
     let mut drafts: Vec<(usize, Draft)> =
         incidents.iter().enumerate().map(|(at, summed)| (at, finding(fabric, at, summed))).collect();
-    drafts.sort_by_key(|(at, draft)| std::cmp::Reverse(incidents[*at].lost() + draft.proof.cost.unwrap_or_default()));
+    drafts.order_by(|(at, draft)| std::cmp::Reverse(incidents[*at].lost() + draft.proof.cost.unwrap_or_default()));
     let (mut notes, mut folded) = (0, Vec::new());
     drafts.retain(|(at, draft)| {
         let incident = &incidents[*at].incident;

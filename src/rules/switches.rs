@@ -2,6 +2,7 @@
 
 use super::draft::{Claim, Draft, Proof, Shows};
 use crate::base::addr::Addr;
+use crate::base::order::Order;
 use crate::fabric::{Fabric, PointId};
 use crate::model::{Confidence, Kind, Severity};
 use crate::observations::{DroppedTraffic, SwitchFacts};
@@ -42,7 +43,7 @@ fn drops(fabric: &Fabric) -> Option<Draft> {
     }
     proof.point?;
     let mut places: Vec<_> = places.into_iter().collect();
-    places.sort_by_key(|(_, notices)| Reverse(*notices));
+    places.order_by(|(_, notices)| Reverse(*notices));
     let (severity, confidence) =
         if shows_rdma { (Severity::Critical, Confidence::Proven) } else { (Severity::Warning, Confidence::Possible) };
     Some(proof.shows(Kind::SwitchDrops, severity, confidence, Claim::Switch(SwitchFault::Drops { places, shows_rdma })))
@@ -61,7 +62,7 @@ fn port_errors(fabric: &Fabric, rose: bool) -> Option<Draft> {
         }
     }
     proof.point?;
-    counters.sort_by_key(|counted| Reverse(counted.amount));
+    counters.order_by(|counted| Reverse(counted.amount));
     let severity = if rose { Severity::Warning } else { Severity::Info };
     Some(proof.shows(Kind::PortErrors, severity, Confidence::Proven, Claim::Switch(SwitchFault::PortErrors { counters, rose })))
 }

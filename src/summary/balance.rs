@@ -1,5 +1,6 @@
 //! Load per link, and oversubscription per switch.
 
+use crate::base::order::Order;
 use crate::base::rate::BitRate;
 use crate::base::ratio;
 use crate::base::time::Nanos;
@@ -60,7 +61,7 @@ pub(super) fn balance(fabric: &Fabric) -> Balance {
     let used = fabric.directions().filter(|direction| direction.is_used());
     let mut links: Vec<LinkLoad> = used.map(|direction| link(fabric, direction)).collect();
     let fullness = |link: &LinkLoad| (link.full_share, link.utilization, link.wire_bytes);
-    links.sort_by(|a, b| fullness(b).partial_cmp(&fullness(a)).unwrap_or(std::cmp::Ordering::Equal));
+    links.order_with(|a, b| fullness(b).partial_cmp(&fullness(a)).unwrap_or(std::cmp::Ordering::Equal));
     let switches: Vec<SwitchLoad> =
         fabric.nodes.iter().filter(|node| !node.is_host).filter_map(|node| switch(fabric, node)).collect();
     let bisection = (switches.len() > 1).then(|| Bisection {

@@ -2,6 +2,7 @@
 
 use super::timelines::cells;
 use crate::base::addr::Addr;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::diagnosis::Diagnosis;
 use crate::fabric::{Fabric, Passage, Queue};
@@ -36,7 +37,7 @@ pub(super) fn queues(fabric: &Fabric, diagnosis: &Diagnosis<'_>) -> Vec<QueueRow
     let ids: BTreeSet<_> = measured.marking.keys().chain(measured.watchdogs.keys()).collect();
     let with_peak = |id: &_| (fabric.queue(*id), fabric.queue(*id).facts().passages.iter().max_by_key(|passage| passage.depth()));
     let mut queues: Vec<(Queue<'_>, Option<&Passage>)> = ids.into_iter().map(with_peak).collect();
-    queues.sort_by_key(|(_, peak)| Reverse(peak.map(Passage::depth)));
+    queues.order_by(|(_, peak)| Reverse(peak.map(Passage::depth)));
     let row = |(rank, (queue, peak)): (usize, (Queue<'_>, Option<&Passage>))| {
         let (direction, marking) = (queue.direction(), measured.marking.get(&queue.id));
         let mut own = diagnosis.incidents().filter(|(_, summed)| summed.incident.tree.root() == queue.id);

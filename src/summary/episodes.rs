@@ -1,5 +1,6 @@
 //! A row per episode.
 
+use crate::base::order::Order;
 use crate::diagnosis::Diagnosis;
 use crate::fabric::Fabric;
 use crate::model::EpisodeRow;
@@ -31,6 +32,6 @@ pub(super) fn rows(fabric: &Fabric, diagnosis: &Diagnosis<'_>) -> Vec<EpisodeRow
             }
         }));
     }
-    rows.sort_by_key(|row| (row.finding, row.window));
+    rows.order_by(|row| (row.finding, row.window));
     rows
 }

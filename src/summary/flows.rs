@@ -103,15 +103,9 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, reverse: Option<&Flow
     }
 }
 
-/// Takes the fabric apart on the way, so that its detail and the rows are not in memory together.
-pub(super) fn rows(fabric: Fabric, listed: &Listed, roles: &IdVec<FlowId, Role>, hops: &HopLatencies) -> Vec<FlowRow> {
-    let Remains { flows, names, points } = fabric.into_remains();
-
-    let context = Context { names: &names, points: &points, roles, hops };
+pub(super) fn rows(remains: &Remains, listed: &Listed, roles: &IdVec<FlowId, Role>, hops: &HopLatencies) -> Vec<FlowRow> {
+    let Remains { flows, names, points } = remains;
+    let context = Context { names, points, roles, hops };
     let row = |&(number, id): &(FlowNumber, FlowId)| row(&context, &flows[id], number, flows.reverse_of(&flows[id]));
-    let rows = listed.0.par_iter().with_min_len(512).map(row).collect();
-    let directions = flows.len();
-    Vec::from_iter(flows).into_par_iter().with_min_len(512).for_each(drop);
-    crate::base::return_freed_memory_if_many(directions);
-    rows
+    listed.0.par_iter().with_min_len(512).map(row).collect()
 }

@@ -26,11 +26,10 @@ fn notable<'a>(
     let lists =
         diagnosis.findings.iter().take(FINDINGS).flat_map(|finding| [&finding.victims, &finding.culprits, &finding.flows]);
     let named = (0..NOTABLE).flat_map(|rank| lists.clone().filter_map(move |list| list.get(rank).copied()));
-    let mut largest: Vec<_> =
-        with_data.map(|(number, flow)| (Reverse(flow.most(|facts| facts.sent.traffic.payload_bytes)), number)).collect();
-    largest.sort_unstable();
+    let sizes = with_data.map(|(number, flow)| (Reverse(flow.most(|facts| facts.sent.traffic.payload_bytes)), number));
+    let largest = crate::base::least(sizes, NOTABLE);
     let mut chosen = Vec::new();
-    for number in named.chain(largest.iter().take(NOTABLE).map(|(_, number)| *number)) {
+    for number in named.chain(largest.iter().map(|(_, number)| *number)) {
         if chosen.len() < NOTABLE && !chosen.contains(&number) && listed.find(number).is_some() {
             chosen.push(number);
         }

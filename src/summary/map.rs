@@ -2,6 +2,7 @@
 
 use crate::aggregate::Summed;
 use crate::base::ids::IdVec;
+use crate::base::order::Order;
 use crate::fabric::{Direction, DirectionId, Fabric, Flow, FlowId, NodeId};
 use crate::model::{Kind, LinkState, Map, MapLink, MapNode, Role};
 use std::cmp::Reverse;
@@ -75,7 +76,7 @@ impl<'a> Layout<'a> {
             taken[self.tiers[*node]] += 1;
             taken[self.tiers[*node]] <= if self.tiers[*node] == 0 { HOSTS } else { SWITCHES_PER_TIER }
         });
-        by_weight.sort_by_key(|node| (fabric.nodes[*node].address, &fabric.nodes[*node].name));
+        by_weight.order_by(|node| (fabric.nodes[*node].address, &fabric.nodes[*node].name));
         let place = |node: NodeId| by_weight.iter().position(|other| *other == node);
         let link = |(state, id): &(LinkState, DirectionId)| {
             let [from, to] = ends(fabric.direction(*id));

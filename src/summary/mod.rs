@@ -36,6 +36,14 @@ use flows::Listed;
 pub struct Extras {
     pub checks: bool,
     pub lives: Lives,
+    /// The process ends after this report, so the flows' facts are leaked on purpose: dropping them would take longer.
+    pub is_last: bool,
+}
+
+impl Extras {
+    pub fn last(lives: Lives) -> Self {
+        Self { checks: false, lives, is_last: true }
+    }
 }
 
 /// The flows that are followed over time.
@@ -206,5 +214,10 @@ pub fn summarize(whole: Fabric, selection: &Selection, extras: Extras) -> anyhow
     };
     let (roles, hops) = (diagnosis.roles, diagnosis.sums.hops);
     drop(diagnosis.mounts);
-    Ok(Report { flows: flows::rows(whole, &listed, &roles, &hops), ..report })
+    let remains = whole.into_remains();
+    let flows = flows::rows(&remains, &listed, &roles, &hops);
+    if extras.is_last {
+        std::mem::forget(remains);
+    }
+    Ok(Report { flows, ..report })
 }

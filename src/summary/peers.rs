@@ -2,6 +2,7 @@
 
 use super::timelines::cells;
 use crate::base::addr::Addr;
+use crate::base::order::Order;
 use crate::base::ratio;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::Fabric;
@@ -62,9 +63,9 @@ fn ranked(fabric: &Fabric, sums: BTreeMap<(ProtocolId, Peer), Sums>) -> Ranked {
         ((protocol, peer), row)
     };
     let mut rows: Ranked = sums.into_iter().filter(|(_, sums)| sums.usage.calls > 0).map(row).collect();
-    rows.sort_by_key(|(_, row)| Reverse(row.bytes));
+    rows.order_by(|(_, row)| Reverse(row.bytes));
     rows.iter_mut().zip(1..).for_each(|((_, row), rank)| row.rank_by_bytes = rank);
-    rows.sort_by_key(|(_, row)| Reverse(row.time_ns));
+    rows.order_by(|(_, row)| Reverse(row.time_ns));
     rows
 }
 

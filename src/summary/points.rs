@@ -26,7 +26,7 @@ pub(super) fn directions(fabric: &Fabric) -> IdVec<PointId, u8> {
 
 fn row(fabric: &Fabric, point: &Point, directions: u8) -> PointRow {
     let quality = &point.quality;
-    let missed: u64 = flows_at(fabric, point).filter_map(|flow| flow.trouble.as_ref()).map(|trouble| trouble.missed.count).sum();
+    let missed: u64 = point.sightings.iter().map(|id| fabric.flows.sighting(*id).count(|trouble| trouble.missed.count)).sum();
     let missed = missed.max(quality.mirror_lost.count);
     let knowable = missed > 0 || !point.is_sampled() && flows_at(fabric, point).any(|flow| flow.sent.largest_acked.is_some());
     PointRow {

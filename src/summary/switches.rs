@@ -1,5 +1,6 @@
 //! Rows for what switches report through sFlow and LLDP.
 
+use crate::base::order::Order;
 use crate::fabric::Fabric;
 use crate::model::{Application, DropRow, NeighbourRow, SwitchPortRow};
 use crate::observations::{DropFacts, DroppedTraffic};
@@ -26,7 +27,7 @@ pub(super) fn drops(fabric: &Fabric) -> Vec<DropRow> {
         flows: drops.iter().filter_map(flow).collect(),
     });
     let mut rows: Vec<DropRow> = rows.collect();
-    rows.sort_by_key(|row| std::cmp::Reverse((row.rdma_notices, row.notices)));
+    rows.order_by(|row| std::cmp::Reverse((row.rdma_notices, row.notices)));
     rows
 }
 
@@ -39,7 +40,7 @@ pub(super) fn ports(fabric: &Fabric) -> Vec<SwitchPortRow> {
             rows.push(SwitchPortRow { agent: agent.to_string().into(), port: port.port, counter: counter.into(), value, rise });
         }
     }
-    rows.sort_by_key(|row| std::cmp::Reverse(row.rise));
+    rows.order_by(|row| std::cmp::Reverse(row.rise));
     rows
 }
 

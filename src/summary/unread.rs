@@ -1,5 +1,6 @@
 //! The share of the capture that was not understood, and when that is worth a warning.
 
+use crate::base::order::Order;
 use crate::base::text::{count, percent};
 use crate::decode::{Concern, Unread};
 use crate::fabric::Fabric;
@@ -57,7 +58,7 @@ fn parts(facts: &UnreadFacts) -> Vec<Part> {
         share: skipped.frames as f64 / facts.frames.max(1) as f64,
     };
     let mut parts: Vec<Part> = facts.kinds.iter().map(part).collect();
-    parts.sort_by_key(|part| Reverse((part.matters(), part.skipped.frames)));
+    parts.order_by(|part| Reverse((part.matters(), part.skipped.frames)));
     parts
 }
 

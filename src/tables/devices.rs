@@ -25,12 +25,17 @@ fn nics(rows: &[NicRow]) -> PolarsResult<DataFrame> {
     )
 }
 
-pub(super) fn tables(report: &Report) -> PolarsResult<[Table; 4]> {
+pub(super) fn tables(report: &Report) -> PolarsResult<[Table<'_>; 4]> {
     let depths: Vec<_> = report.queues.iter().flat_map(|queue| queue.depth.iter().map(move |step| (queue, step))).collect();
     let marks: Vec<_> = report.queues.iter().flat_map(|queue| queue.marking.iter().map(move |step| (queue, step))).collect();
     let depths = table!(depths, |(q, s)| point: &q.point, to: &q.to, priority: q.priority, start_ns: s.start_ns, end_ns: s.end_ns, bytes: s.bytes);
     let marks = table!(marks, |(q, s)|
         point: &q.point, to: &q.to, priority: q.priority, depth_bytes: s.depth_bytes, packets: s.packets, marked: s.marked,
     );
-    Ok([("queues", queues(&report.queues)?), ("queue_depths", depths?), ("queue_marks", marks?), ("nics", nics(&report.nics)?)])
+    Ok([
+        Table::of("queues", &report.queues, queues),
+        Table::built("queue_depths", depths?),
+        Table::built("queue_marks", marks?),
+        Table::of("nics", &report.nics, nics),
+    ])
 }

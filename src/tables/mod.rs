@@ -7,44 +7,59 @@ mod storage;
 mod write;
 
 pub use build::packets;
-pub use write::{Format, TableWriter, write};
+pub use rollups::roll_up;
+pub use write::{BATCH_ROWS, Format, TableWriter, write};
 
-use crate::model::{Report, Rollups};
-use anyhow::Result;
-use polars_core::prelude::DataFrame;
+use crate::model::Report;
+use polars_core::prelude::{DataFrame, PolarsResult};
+use std::ops::Range;
 
-pub type Table = (&'static str, DataFrame);
+/// A table that is built part by part while it is written, so that a large one is never whole in memory.
+pub struct Table<'a> {
+    pub name: &'static str,
+    /// How many items it is made from.
+    pub rows: usize,
+    part: Box<dyn Fn(Range<usize>) -> PolarsResult<DataFrame> + Send + Sync + 'a>,
+}
 
-/// The tables, and the roll-ups that the report shows.
-pub fn tabulate(report: &Report) -> Result<(Rollups, Vec<Table>)> {
-    let flows = build::flows(&report.flows)?;
-    let (rollups, mut tables) = rollups::of_flows(&flows)?;
-    tables.extend([
-        ("flows", flows),
-        ("pauses", build::pauses(&report.pauses)?),
-        ("points", build::points(&report.points)?),
-        ("findings", build::findings(&report.findings)?),
-        ("episodes", build::episodes(&report.episodes)?),
-        ("pause_intervals", build::pause_intervals(&report.pause_intervals)?),
-        ("culprits", build::culprits(&report.findings)?),
-        ("victims", build::victims(&report.findings)?),
-        ("blame", build::blame(&report.findings)?),
-        ("impact", build::impact(&report.impact)?),
-        ("timeline", build::timeline(&report.findings)?),
-        ("evidence", build::evidence(&report.findings)?),
-        ("checks", build::checks(report.verification.as_ref().map_or(&[], |verification| &verification.checks))?),
-        ("mounts", storage::mounts(&report.nfs_mounts)?),
-        ("links", build::links(&report.balance.links)?),
-        ("time_bins", rollups::time_bins(&build::steps(&report.charts.steps)?)?),
-        ("drops", build::drops(&report.drops)?),
-        ("switch_ports", build::switch_ports(&report.switch_ports)?),
-        ("nfs", storage::nfs(&report.nfs)?),
-        ("nfs_calls", storage::calls(&report.nfs_calls)?),
-        ("nvme", storage::nvme(&report.nvme)?),
-        ("nvme_sessions", storage::mounts(&report.nvme_sessions)?),
-        ("nvme_commands", storage::calls(&report.nvme_commands)?),
-        ("storage_ranks", storage::ranks(&report.storage)?),
-    ]);
+impl<'a> Table<'a> {
+    fn of<Row: Sync>(name: &'static str, rows: &'a [Row], build: fn(&[Row]) -> PolarsResult<DataFrame>) -> Self {
+        Self { name, rows: rows.len(), part: Box::new(move |range| build(&rows[range])) }
+    }
+
+    fn built(name: &'static str, table: DataFrame) -> Self {
+        Self { name, rows: table.height(), part: Box::new(move |range| Ok(table.slice(range.start as i64, range.len()))) }
+    }
+}
+
+/// All tables but the flows' roll-ups.
+pub fn tabulate(report: &Report) -> PolarsResult<Vec<Table<'_>>> {
+    let mut tables = vec![
+        Table::of("flows", &report.flows, build::flows),
+        Table::of("pauses", &report.pauses, build::pauses),
+        Table::of("points", &report.points, build::points),
+        Table::of("findings", &report.findings, build::findings),
+        Table::of("episodes", &report.episodes, build::episodes),
+        Table::of("pause_intervals", &report.pause_intervals, build::pause_intervals),
+        Table::of("culprits", &report.findings, build::culprits),
+        Table::of("victims", &report.findings, build::victims),
+        Table::of("blame", &report.findings, build::blame),
+        Table::of("impact", &report.impact, build::impact),
+        Table::of("timeline", &report.findings, build::timeline),
+        Table::of("evidence", &report.findings, build::evidence),
+        Table::built("checks", build::checks(report.verification.as_ref().map_or(&[], |verification| &verification.checks))?),
+        Table::of("mounts", &report.nfs_mounts, storage::mounts),
+        Table::of("links", &report.balance.links, build::links),
+        Table::built("time_bins", rollups::time_bins(&build::steps(&report.charts.steps)?)?),
+        Table::of("drops", &report.drops, build::drops),
+        Table::of("switch_ports", &report.switch_ports, build::switch_ports),
+        Table::of("nfs", &report.nfs, storage::nfs),
+        Table::of("nfs_calls", &report.nfs_calls, storage::calls),
+        Table::of("nvme", &report.nvme, storage::nvme),
+        Table::of("nvme_sessions", &report.nvme_sessions, storage::mounts),
+        Table::of("nvme_commands", &report.nvme_commands, storage::calls),
+        Table::built("storage_ranks", storage::ranks(&report.storage)?),
+    ];
     tables.extend(devices::tables(report)?);
-    Ok((rollups, tables))
+    Ok(tables)
 }

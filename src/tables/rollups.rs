@@ -1,9 +1,9 @@
 //! Group-bys over the report's tables.
 
 use super::Table;
-use crate::aggregate::table::{Summary, group_by, integers, largest_first, texts};
-use crate::model::{Rollups, Total};
-use polars_core::prelude::{Column, DataFrame, PolarsResult};
+use crate::aggregate::table::{Summary, group_by, integers, largest_first, table, texts};
+use crate::model::{FlowRow, Rollups, Total};
+use polars_core::prelude::{DataFrame, PolarsResult};
 
 const FLOW_SUMS: [&str; 6] = ["flows", "payload_bytes", "data_packets", "retransmitted_packets", "ce_packets", "cnps"];
 
@@ -21,20 +21,34 @@ fn totals(table: &DataFrame, keys: &[&str]) -> PolarsResult<Vec<Total>> {
     Ok(integers(table, FLOW_SUMS)?.into_iter().map(total).collect())
 }
 
-pub(super) fn of_flows(flows: &DataFrame) -> PolarsResult<(Rollups, Vec<Table>)> {
-    let mut counted = flows.clone();
-    counted.with_column(Column::new("flows".into(), vec![1i64; flows.height()]))?;
-    let mut tables = Vec::new();
+/// A row for each run of flows with the same hosts and class. Flows come in the order of their hosts, so these are few.
+fn runs(flows: &[FlowRow]) -> PolarsResult<DataFrame> {
+    let run = |run: &'_ [FlowRow]| {
+        let counts =
+            |f: &FlowRow| [1, f.payload_bytes, f.data_packets, f.retransmitted_packets.unwrap_or(0), f.ce_packets, f.cnps];
+        run.iter().map(counts).fold([0u64; 6], |sums, own| std::array::from_fn(|at| sums[at].wrapping_add(own[at])))
+    };
+    let alike = flows.chunk_by(|a, b| (&a.src_name, &a.dst_name, a.dscp) == (&b.src_name, &b.dst_name, b.dscp));
+    let runs: Vec<_> = alike.map(|flows| (&flows[0], run(flows))).collect();
+    table!(runs, |(f, [flows, bytes, packets, resent, ce, cnps])|
+        src_name: &f.src_name, dst_name: &f.dst_name, dscp: f.dscp, flows: *flows, payload_bytes: *bytes, data_packets: *packets,
+        retransmitted_packets: *resent, ce_packets: *ce, cnps: *cnps,
+    )
+}
+
+/// The roll-ups that the report shows, and the same as tables.
+pub fn roll_up(flows: &[FlowRow]) -> PolarsResult<(Rollups, Vec<Table<'static>>)> {
+    let (runs, mut tables) = (runs(flows)?, Vec::new());
     let mut roll_up = |name: &'static str, source: &DataFrame, keys: &[&str]| {
         let table = largest_first(&sum_by(source, keys, FLOW_SUMS)?, "payload_bytes")?;
-        tables.push((name, table.clone()));
+        tables.push(Table::built(name, table.clone()));
         PolarsResult::Ok((totals(&table, keys)?, table))
     };
-    let (host_pairs, pairs) = roll_up("host_pairs", &counted, &["src_name", "dst_name"])?;
+    let (host_pairs, pairs) = roll_up("host_pairs", &runs, &["src_name", "dst_name"])?;
     let rollups = Rollups {
         hosts: roll_up("hosts", &pairs, &["src_name"])?.0,
         host_pairs,
-        classes: roll_up("classes", &counted, &["dscp"])?.0,
+        classes: roll_up("classes", &runs, &["dscp"])?.0,
     };
     Ok((rollups, tables))
 }

@@ -1,14 +1,17 @@
 //! Tables to Parquet and CSV.
 
 use anyhow::Result;
-use polars_core::prelude::{Column, DataFrame, IntoColumn, PolarsResult, StringChunked};
+use polars_core::prelude::{Column, CompatLevel, DataFrame, IntoColumn, PolarsResult, SchemaExt, StringChunked};
 use polars_io::SerWriter;
 use polars_io::csv::write::CsvWriter;
-use polars_io::parquet::write::{
-    BatchedWriter, KeyValueMetadata, ParquetCompression, ParquetMetadataContext, ParquetWriter, StatisticsOptions,
+use polars_parquet::write::{
+    CompressionOptions, Encoding, FileWriter, KeyValue, StatisticsOptions, Version, WriteOptions, row_group_iter,
 };
 use std::io::Write;
-use std::sync::PoisonError;
+use std::num::NonZeroUsize;
+
+/// Tables are built and written this many rows at a time, which stay in the cache and make one row group.
+pub const BATCH_ROWS: usize = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -31,7 +34,7 @@ fn defused(column: &Column) -> Column {
 
 /// A table written a batch of rows at a time.
 pub enum TableWriter<W: Write> {
-    Parquet(Box<BatchedWriter<W>>),
+    Parquet(Box<FileWriter<W>>),
     Csv { out: W, header: bool },
 }
 
@@ -40,34 +43,50 @@ impl<W: Write> TableWriter<W> {
         if format == Format::Csv {
             return Ok(Self::Csv { out, header: true });
         }
-        let writer =
-            ParquetWriter::new(out).with_compression(ParquetCompression::Snappy).with_statistics(StatisticsOptions::empty());
-        Ok(Self::Parquet(Box::new(writer.set_parallel(false).batched(like.schema())?)))
+        let options = WriteOptions {
+            statistics: StatisticsOptions::empty(),
+            version: Version::V1,
+            compression: CompressionOptions::Snappy,
+            data_page_size: None,
+        };
+        Ok(Self::Parquet(Box::new(FileWriter::try_new(out, like.schema().to_arrow(CompatLevel::newest()), options)?)))
     }
 
     pub fn write(&mut self, table: &DataFrame) -> PolarsResult<()> {
         match self {
-            Self::Parquet(writer) => writer.write_batch(table),
+            Self::Parquet(writer) => {
+                table.iter_chunks(CompatLevel::newest(), false).filter(|rows| !rows.is_empty()).try_for_each(|rows| {
+                    // Dictionaries would take longer to build than all the rest.
+                    let (count, encodings) = (rows.len() as u64, vec![vec![Encoding::Plain]; table.width()]);
+                    writer.write(
+                        count,
+                        row_group_iter(rows, encodings.into(), writer.parquet_schema().fields().to_vec(), writer.options()),
+                    )
+                })
+            }
             Self::Csv { out, header } => {
                 let mut safe = DataFrame::new(table.height(), table.columns().iter().map(defused).collect())?;
-                CsvWriter::new(out).include_header(std::mem::take(header)).n_threads(1).finish(&mut safe)
+                let at_once = NonZeroUsize::MIN.saturating_add(table.height());
+                CsvWriter::new(out).include_header(std::mem::take(header)).n_threads(1).with_batch_size(at_once).finish(&mut safe)
             }
         }
     }
 
     pub fn finish(self) -> PolarsResult<()> {
-        if let Self::Parquet(writer) = self {
+        if let Self::Parquet(mut writer) = self {
             // Left to itself polars adds its Arrow schema, whose `string_view` pyarrow and pandas cannot filter or sort.
-            let footer = KeyValueMetadata::from_static(vec![("writer".into(), "rocescope".into())]);
-            let footer = footer.collect(ParquetMetadataContext { arrow_schema: "" })?;
-            writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner).end(Some(footer))?;
+            writer.end(Some(vec![KeyValue { key: "writer".into(), value: Some("rocescope".into()) }]))?;
         }
         Ok(())
     }
 }
 
-pub fn write(table: &DataFrame, format: Format, out: &mut dyn Write) -> Result<()> {
-    let mut stream = TableWriter::new(format, table, out)?;
-    stream.write(table)?;
+pub fn write(table: &super::Table<'_>, format: Format, out: &mut dyn Write) -> Result<()> {
+    let batch = |start: usize| (table.part)(start..table.rows.min(start + BATCH_ROWS));
+    let first = batch(0)?;
+    let mut stream = TableWriter::new(format, &first, out)?;
+    stream.write(&first)?;
+    drop(first);
+    (BATCH_ROWS..table.rows).step_by(BATCH_ROWS).try_for_each(|start| stream.write(&batch(start)?))?;
     Ok(stream.finish()?)
 }

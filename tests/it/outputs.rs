@@ -298,3 +298,19 @@ fn packets_come_in_four_formats() {
     rocescope(&["packets", &link, "--format", "parquet", "--out", &parquet]).exits(0);
     assert!(std::fs::read(parquet).unwrap().ends_with(b"PAR1"));
 }
+
+#[test]
+fn a_table_of_several_batches_has_each_row_once_and_the_roll_ups_add_up() {
+    const FLOWS: u16 = 17_000;
+    let (dir, mut capture) = (tempdir().unwrap(), Capture::new(100));
+    for nth in 0..FLOWS {
+        capture.put(u64::from(nth) * US, &Qp::nth(1 + (nth % 2) as u8, 3, nth / 2).write_only(0, 100));
+    }
+    let out = text(dir.path().join("out"));
+    rocescope(&["analyze", &capture.save(&dir, "link.pcapng"), "--out", &out]).exits(0);
+    let table = |name: &str| std::fs::read_to_string(format!("{out}/tables/{name}.csv")).unwrap();
+    assert!(table("flows").lines().skip(1).map(|row| row.split(',').next().unwrap().parse::<u16>().unwrap()).eq(1..=FLOWS));
+    let pairs = table("host_pairs");
+    assert_eq!(pairs.lines().skip(1).filter(|row| row.contains(",8500,850000,8500,")).count(), 2, "{pairs}");
+    assert!(table("classes").contains(",17000,1700000,17000,"));
+}

@@ -1,6 +1,7 @@
 //! When each flow was blocked, how, and by which episode.
 
 use crate::base::ids::IdVec;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::episodes::thresholds::EPISODE_GAP;
 use crate::episodes::waits_for::HeldSpell;
@@ -129,7 +130,7 @@ impl Blocks {
             candidates.flat_map(|(at, incident)| incident.episodes.iter().map(move |episode| (at, episode))).collect();
         // A root in sight is the likelier cause, unless one out of sight lasted far longer.
         let weight = |episode: &Episode| episode.window.len() / if episode.kind == Kind::Backpressure { 2 } else { 1 };
-        candidates.sort_by_key(|(_, episode)| std::cmp::Reverse(weight(episode)));
+        candidates.order_by(|(_, episode)| std::cmp::Reverse(weight(episode)));
         candidates.truncate(fabric.knowledge.budgets.examined_episodes);
         for stay in queue.stays.iter().filter(|stay| stay.cause == WaitCause::Unseen) {
             let at_the_time =
@@ -156,7 +157,7 @@ impl Blocks {
         for queue in fabric.queues().filter(|queue| queue.stays.iter().any(|stay| stay.cause == WaitCause::Unseen)) {
             blocks.add_unseen(fabric, queue, incidents);
         }
-        blocks.by_flow.iter_mut().for_each(|own| own.sort_by_key(|block| (block.by, block.window)));
+        blocks.by_flow.iter_mut().for_each(|own| own.order_by(|block| (block.by, block.window)));
         blocks
     }
 

@@ -89,10 +89,11 @@ impl<'a> Case<'a> {
         let both_ways = in_queues.flat_map(|(flow, _)| [Some(flow), fabric.flows.reverse_of(flow)]).flatten();
         let all = both_ways.chain(self.blocks.flows_of(self.at).map(|flow| &fabric.flows[flow]));
         let culprits: FxHashSet<FlowId> = incident.culprits().collect();
-        let mut suspects: Vec<&Flow> = all.filter(|flow| flow.has_data && !culprits.contains(&flow.id)).collect();
-        suspects.sort_unstable_by_key(|flow| flow.id);
-        suspects.dedup_by_key(|flow| flow.id);
-        suspects
+        let mut suspects: Vec<FlowId> =
+            all.filter(|flow| flow.has_data && !culprits.contains(&flow.id)).map(|flow| flow.id).collect();
+        suspects.sort();
+        suspects.dedup();
+        suspects.into_iter().map(|flow| &fabric.flows[flow]).collect()
     }
 
     /// By its messages' service times where its packets were kept, and by its throughput elsewhere.

@@ -7,6 +7,7 @@ mod map;
 mod queues;
 mod time;
 
+use crate::base::order::Order;
 use crate::base::time::Window;
 use crate::model::{Finding, FlowNumber, Kind, Life, Map, Report, Timeline};
 use anyhow::Result;
@@ -84,7 +85,7 @@ pub fn life(report: &Report, life: &Life) -> Result<Vec<Figure>> {
     }
     let mut curves = timeline(report, &name, &life.curves, ["Goodput", "Mean ACK round trip"], None)?;
     // The pauses explain the steps of the PSNs, so they stand right below them.
-    curves.sort_by_key(|figure| !figure.name.ends_with("pauses"));
+    curves.order_by(|figure| !figure.name.ends_with("pauses"));
     figures.extend(curves);
     Ok(figures)
 }

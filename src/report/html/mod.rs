@@ -7,6 +7,7 @@ pub use flow::flow_page;
 
 use super::charts::Figures;
 use super::sheets::{self, Sheet};
+use crate::base::order::Order;
 use crate::base::text::{bytes, some_of};
 use crate::model::{Finding, FlowNumber, FlowRow, Report, Status};
 use maud::{Markup, html};
@@ -205,7 +206,7 @@ fn header(report: &Report, lead: Lead) -> Markup {
 pub fn html(report: &Report, figures: &Figures, lead: Lead) -> String {
     let content = Page { report, figures, linked: RefCell::default() };
     let mut sections = content.sections();
-    sections.sort_by_key(|(id, ..)| !(lead == Lead::Checks && *id == "checks"));
+    sections.order_by(|(id, ..)| !(lead == Lead::Checks && *id == "checks"));
     let body = html! {
         nav { strong { "rocescope" } @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
         (header(report, lead))

@@ -1,23 +1,28 @@
 //! Flows as a list, and one flow in full.
 
 use super::{Bytes, Cell, Share, Sheet, link, words};
+use crate::base::least;
 use crate::base::rate::BitRate;
 use crate::base::ratio;
 use crate::base::text::{bytes, count, or_dash, percent, queue_pair, some_of};
 use crate::base::time::{Nanos, Window};
 use crate::decode::Network;
+use crate::model::Role;
 use crate::model::{Curve, Distribution, Finding, FlowRow, Life, Report};
 use rocescope_parsers::ids::Psn;
 use std::cmp::Reverse;
 
 /// However many culprits there are, they leave half of the `most` rows to victims.
 fn worst_first(report: &Report, most: usize) -> Vec<&FlowRow> {
-    let mut flows: Vec<&FlowRow> = report.flows.iter().collect();
-    flows.sort_by_cached_key(|f| Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes)));
-    let with = |role| flows.iter().filter(|flow| flow.role == role).count();
-    let (culprits, victims) = (with(crate::model::Role::Culprit), with(crate::model::Role::Victim));
-    flows.drain(culprits.min(most - victims.min(most / 2))..culprits);
-    flows
+    let worst = |is_culprit: bool| {
+        let rank =
+            |(at, f): (usize, &FlowRow)| (Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes)), at);
+        let flows = report.flows.iter().enumerate().filter(|(_, flow)| (flow.role == Role::Culprit) == is_culprit);
+        least(flows.map(rank), most).into_iter().map(|(_, at)| &report.flows[at])
+    };
+    let others = worst(false);
+    let victims = others.clone().filter(|flow| flow.role == Role::Victim).count();
+    worst(true).take(most - victims.min(most / 2)).chain(others).collect()
 }
 
 pub fn list(report: &Report, most: usize) -> Sheet {

@@ -1,6 +1,7 @@
 //! NFS and NVMe, in one set of tables.
 
 use super::{Bytes, Cell, Share, Sheet, words};
+use crate::base::order::Order;
 use crate::base::text::{count, or_dash, percent, some_of};
 use crate::model::{Distribution, MountRow, RankRow, Report};
 use crate::observations::ProtocolId;
@@ -14,7 +15,7 @@ fn name(protocol: ProtocolId) -> &'static str {
 
 pub fn storage_ops(report: &Report, most: usize) -> Sheet {
     let mut ops: Vec<_> = report.storage_ops().collect();
-    ops.sort_by_key(|row| Reverse((row.totals.bytes, row.totals.calls)));
+    ops.order_by(|row| Reverse((row.totals.bytes, row.totals.calls)));
     let errors = |by_name: &std::collections::BTreeMap<String, u64>| {
         some_of(by_name.iter().map(|(name, count)| format!("{count} {name}")), 2)
     };
@@ -33,7 +34,7 @@ pub fn storage_ops(report: &Report, most: usize) -> Sheet {
 pub fn storage_limits(report: &Report, most: usize) -> Vec<String> {
     let sentence = |m: &MountRow| {
         let mut shares: Vec<_> = m.shares().filter(|(_, share)| *share >= 0.005).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares.order_with(|a, b| b.1.total_cmp(&a.1));
         let account = some_of(shares.iter().map(|(part, share)| format!("{part} {}", percent(*share))), shares.len());
         let account = if shares.len() > 1 && m.limiting_part.is_some() { format!(" In all: {account}.") } else { String::new() };
         let hits = m.incidents.iter().map(|hit| {
@@ -66,7 +67,7 @@ pub fn storage_servers(report: &Report, most: usize) -> Sheet {
 pub fn storage(report: &Report, most: usize) -> [Sheet; 8] {
     let mounts = report.mounts();
     let mut slowest: Vec<_> = mounts.iter().flat_map(|mount| &mount.slowest).collect();
-    slowest.sort_by_key(|c| Reverse(c.latency_ns));
+    slowest.order_by(|c| Reverse(c.latency_ns));
     slowest.truncate(SLOWEST_CALLS);
     let over_tcp: Vec<_> = mounts.iter().filter_map(|mount| Some((mount, mount.tcp.as_ref()?))).collect();
     let spread: Vec<_> = report.storage.spread.iter().filter(|row| row.servers > 1 || row.connections > 1).collect();

@@ -1,6 +1,7 @@
 //! An incident's timeline, episodes, victims and culprits, and what all incidents cost.
 
 use super::{Cell, Share, Sheet, link, words};
+use crate::base::order::Order;
 use crate::base::text::{or_dash, some_of};
 use crate::model::{EpisodeRow, Event, Finding, FlowNumber, FlowRow, Impact, Report};
 use std::cmp::Reverse;
@@ -20,7 +21,7 @@ fn timeline(report: &Report, events: &[Event]) -> Sheet {
 
 fn episodes(report: &Report, finding: u32, most: usize) -> Sheet {
     let mut rows: Vec<&EpisodeRow> = report.episodes.iter().filter(|episode| episode.finding == finding).collect();
-    rows.sort_by_key(|episode| Reverse(episode.window.len()));
+    rows.order_by(|episode| Reverse(episode.window.len()));
     sheet!("Episodes, the longest first", rows, most, |e|
         "Start (UTC)": words(or_dash(report.capture.utc(e.window.start))), "Offset": e.window.start, "Length": e.window.len(),
         "Root": words(&e.point), "Longest wait": e.peak_queue_ns, "Links paused": e.paused_links as u64,
@@ -35,7 +36,7 @@ pub fn incident(report: &Report, finding: &Finding, most: usize) -> Vec<Sheet> {
         words(FlowRow::find(&report.flows, flow).map_or_else(|| name.into(), |row| row.ends()[side].clone()))
     };
     let mut victims: Vec<_> = incident.victims.iter().collect();
-    victims.sort_by_key(|victim| Reverse(victim.lost_ns));
+    victims.order_by(|victim| Reverse(victim.lost_ns));
     let (mut timeline, episodes) =
         (timeline(report, &incident.timeline), Some(episodes(report, finding.id, most)).filter(|sheet| sheet.total > 1));
     if episodes.is_some() {
@@ -64,7 +65,7 @@ fn costs(impact: &Impact) -> Cell {
 pub fn impact(report: &Report, most: usize) -> [Sheet; 2] {
     let (flows, groups): (Vec<&Impact>, Vec<&Impact>) = report.impact.iter().partition(|row| row.flow.is_some());
     let mut shown: Vec<&Impact> = groups.chunk_by(|a, b| a.by == b.by).flat_map(|rows| rows.iter().take(most).copied()).collect();
-    shown.sort_by_key(|row| row.by == "host");
+    shown.order_by(|row| row.by == "host");
     let by_group = sheet!("Time lost, by sender", shown, usize::MAX, |i|
         "By": words(&i.by), "Name": words(&i.name), "Victim flows": i.flows, "Lost in all": i.lost_ns, "By the worst flow": i.worst_flow_ns,
         "Lost to": costs(i),

@@ -2,6 +2,7 @@
 
 use crate::base::addr::Addr;
 use crate::base::intervals::Intervals;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, Flow, Sighting};
 use crate::rules::thresholds::{COLLECTIVE_HOSTS, ROUNDS};
@@ -72,6 +73,6 @@ pub(super) fn find(fabric: &Fabric) -> Vec<Vec<Rank<'_>>> {
     let repeating = fabric.flows.with_data().filter(|flow| flow.facts().any(|facts| facts.sent.bursts.len() >= ROUNDS));
     let mut flows: Vec<(f64, &Flow)> =
         repeating.map(|flow| (message_size(fabric, flow), flow)).filter(|(size, _)| *size > CONTROL_BYTES).collect();
-    flows.sort_by(|a, b| a.0.total_cmp(&b.0));
+    flows.order_with(|a, b| a.0.total_cmp(&b.0));
     flows.chunk_by(|a, b| b.0 <= a.0 * SAME_SIZE).flat_map(cycles).map(|flows| ranks(&flows)).collect()
 }

@@ -1,5 +1,6 @@
 //! `path_imbalance`: one link is busy while an equally good one from the same switch has room.
 
+use crate::base::order::Order;
 use crate::base::time::Nanos;
 use crate::episodes::Incident;
 use crate::fabric::{Direction, DirectionId, Fabric, Flow, NodeId, Sighting};
@@ -38,7 +39,7 @@ fn finding(fabric: &Fabric, switches: &Switches, busy: Direction<'_>, overload: 
         |seen: &Sighting| windows.iter().map(|window| fabric.history(seen).sum(*window, |load| load.wire as f64)).sum::<f64>();
     let mut flows: Vec<(f64, &Flow)> =
         busy.flows().map(|(flow, seen)| (bytes(seen), flow)).filter(|(bytes, _)| *bytes >= 1.0).collect();
-    flows.sort_by(|a, b| b.0.total_cmp(&a.0));
+    flows.order_with(|a, b| b.0.total_cmp(&a.0));
     // One flow cannot be split.
     let [(_, heaviest), _, ..] = flows[..] else { return None };
     let is_free = |other: &Direction<'_>| other.queues().all(|queue| queue.held.covered_in_all(&windows) == Nanos::ZERO);

@@ -7,6 +7,7 @@
 use super::collectives::{Rank, STEP_GAP};
 use crate::base::intervals::Intervals;
 use crate::base::median;
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::rules::thresholds::{COLLECTIVE_HOSTS, ROUNDS, STRAGGLER_FACTOR, STRAGGLER_SHARE};
 
@@ -172,6 +173,6 @@ pub(super) fn of(ranks: &[Rank<'_>]) -> Vec<Stretch> {
     let has_many_steps = |step: &Stretch| together.first().is_some_and(|known| known.round >= step.round * 2);
     others.retain(|step| !has_many_steps(step));
     together.extend(others);
-    together.sort_by_key(|stretch| stretch.window);
+    together.order_by(|stretch| stretch.window);
     together
 }

@@ -2,6 +2,7 @@
 
 use super::SettingFault;
 use crate::base::addr::Addr;
+use crate::base::order::Order;
 use crate::base::priority_bits;
 use crate::decode::Network;
 use crate::fabric::{Fabric, Flow, FlowId, PointId, Sighting};
@@ -41,7 +42,7 @@ pub enum Mismatch {
 type ByClass<'a> = BTreeMap<u8, Vec<&'a Flow>>;
 
 fn has_routable_data(flow: &Flow) -> bool {
-    flow.fullest().facts.network == Network::Ip && flow.fullest().facts.sent.traffic.data_packets > 0
+    flow.has_data && flow.fullest().facts.network == Network::Ip && flow.fullest().facts.sent.traffic.data_packets > 0
 }
 
 fn has_small_writes_alone(flow: &Flow) -> bool {
@@ -51,15 +52,15 @@ fn has_small_writes_alone(flow: &Flow) -> bool {
 
 /// The flows with data that routers may class, in the order of their two hosts.
 fn by_ends(fabric: &Fabric) -> Vec<&Flow> {
-    let mut flows: Vec<&Flow> = fabric.flows.iter().filter(|flow| has_routable_data(flow)).collect();
-    flows.sort_by_cached_key(|flow| flow.ends());
-    flows
+    let mut host_pairs: Vec<&[Flow]> = fabric.flows.by_host_pair().collect();
+    host_pairs.order_by(|flows| flows[0].ends());
+    host_pairs.into_iter().flatten().filter(|flow| has_routable_data(flow)).collect()
 }
 
 /// Flows that only tell their peer where to put bulk data, as NCCL's FIFO does. They may have a class of their own.
 pub fn control_flows(fabric: &Fabric) -> FxHashSet<FlowId> {
     let mut control = FxHashSet::default();
-    if !fabric.flows.iter().any(has_small_writes_alone) {
+    if !fabric.flows.with_data().any(has_small_writes_alone) {
         return control;
     }
     for between in by_ends(fabric).chunk_by(|a, b| a.ends() == b.ends()) {
@@ -92,7 +93,7 @@ fn remarking(flow: &Flow) -> Option<Mismatch> {
 
 fn cite_rarest_first(proof: &mut Proof, by_class: ByClass<'_>, shows: fn(u8) -> Shows) {
     let mut rarest_first: Vec<_> = by_class.into_iter().collect();
-    rarest_first.sort_by_key(|(_, flows)| flows.len());
+    rarest_first.order_by(|(_, flows)| flows.len());
     rarest_first.into_iter().for_each(|(class, flows)| proof.observe_flows(flows, shows(class)));
 }
 
@@ -161,7 +162,7 @@ pub(super) fn mismatch(fabric: &Fabric) -> Option<Draft> {
 
 pub(super) fn cnp_in_data_class(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut shared) = (Proof::default(), None);
-    for flow in fabric.flows.iter() {
+    for flow in fabric.flows.iter().filter(|flow| flow.facts().any(|facts| facts.answers.cnps > 0)) {
         let Some(data) = fabric.flows.reverse_of(flow).filter(|data| has_routable_data(data) && !has_small_writes_alone(data))
         else {
             continue;

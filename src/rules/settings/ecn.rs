@@ -2,6 +2,7 @@
 
 use super::SettingFault;
 use crate::aggregate::Summed;
+use crate::base::order::Order;
 use crate::decode::Network;
 use crate::episodes::Incident;
 use crate::fabric::{Fabric, Flow};
@@ -22,7 +23,7 @@ fn marks(flow: &Flow) -> u64 {
 }
 
 pub(super) fn not_ect(fabric: &Fabric, incidents: &[Summed]) -> Option<Draft> {
-    let flows: Vec<&Flow> = fabric.flows.iter().filter(|flow| lacks_ect(flow)).collect();
+    let flows: Vec<&Flow> = fabric.flows.with_data().filter(|flow| lacks_ect(flow)).collect();
     // Where no queue grew, nothing was there to mark.
     let has_pauses = fabric.points.iter().any(|point| !point.pauses.is_empty());
     let lost_packets = flows.iter().any(|flow| flow.trouble().is_some_and(|(_, trouble)| trouble.losses.any()));
@@ -35,14 +36,14 @@ pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
     let at_source = |flow: &Flow| fabric.direction(flow.sightings[0].direction).tail().is_host;
     let is_always_marked = |flow: &&Flow| {
         let (queue, facts) = (fabric.queue(flow.sightings[0].queue), &flow.sightings[0].facts);
-        let from_the_start = facts.ecn.as_ref().is_some_and(|ecn| ecn.ce.frames.first() == Some(&facts.sent.first_data));
+        let from_the_start = || facts.ecn.as_ref().is_some_and(|ecn| ecn.ce.frames.first() == Some(&facts.sent.first_data));
         let (packets, marked) = (facts.sent.traffic.packets, facts.sent.traffic.ce);
         let throughout = packets >= ALWAYS_MARKED_PACKETS && marked as f64 >= packets as f64 * ALWAYS_MARKED;
         // Behind a full or paused link, a deep queue marks everything too.
         let no_queue_did_it = || at_source(flow) || queue.direction().full.is_empty() && queue.held.is_empty();
-        facts.network == Network::Ip && from_the_start && throughout && no_queue_did_it()
+        facts.network == Network::Ip && throughout && from_the_start() && no_queue_did_it()
     };
-    let flows: Vec<&Flow> = fabric.flows.iter().filter(is_always_marked).collect();
+    let flows: Vec<&Flow> = fabric.flows.with_data().filter(is_always_marked).collect();
     let confidence = if at_source(flows.first()?) { Confidence::Likely } else { Confidence::Possible };
     let proof = Proof { host: Some(flows[0].key.src), ..Proof::of_flows(flows, Shows::MarkedFromTheStart) };
     Some(proof.shows(Kind::SenderSetsCe, Severity::Warning, confidence, SettingFault::SenderSetsCe))
@@ -50,10 +51,15 @@ pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
 
 /// Flows whose marks reached a receiver that sent no CNP to anybody.
 fn unanswered_marks(fabric: &Fabric) -> Vec<&Flow> {
-    let responsive: FxHashSet<_> = fabric.flows.iter().filter(|flow| flow.carried().cnps > 0).map(|flow| flow.key.src).collect();
+    let responsive: FxHashSet<_> = fabric
+        .flows
+        .by_host_pair()
+        .filter(|flows| flows.iter().any(|flow| flow.carried().cnps > 0))
+        .map(|flows| flows[0].key.src)
+        .collect();
     let delivered = |facts: &FlowFacts| facts.network == Network::Ip && facts.ecn.as_ref().is_some_and(|ecn| ecn.ce_delivered);
     let mut flows: Vec<&Flow> =
-        fabric.flows.iter().filter(|flow| flow.facts().any(delivered) && !responsive.contains(&flow.key.dst)).collect();
+        fabric.flows.iter().filter(|flow| !responsive.contains(&flow.key.dst) && flow.facts().any(delivered)).collect();
     let mut by_receiver: FxHashMap<_, u64> = FxHashMap::default();
     flows.iter().for_each(|flow| *by_receiver.entry(flow.key.dst).or_default() += marks(flow));
     flows.retain(|flow| by_receiver[&flow.key.dst] >= UNANSWERED_MARKS);
@@ -79,7 +85,7 @@ pub(super) fn ce_without_cnp(fabric: &Fabric) -> Option<Draft> {
 pub(super) fn cnp_ignored(measured: &Measurements) -> Option<Draft> {
     let mut deaf: Vec<_> =
         measured.senders.iter().filter_map(|(host, sender)| Some((*host, sender.ignoring.as_ref()?))).collect();
-    deaf.sort_by_key(|(_, run)| std::cmp::Reverse(run.cnps.len()));
+    deaf.order_by(|(_, run)| std::cmp::Reverse(run.cnps.len()));
     let &(host, longest) = deaf.first()?;
     let mut proof = Proof { host: Some(host), point: Some(longest.point), ..Proof::default() };
     for (_, run) in &deaf {

@@ -2,6 +2,7 @@
 
 use super::findings::Case;
 use super::{Hindrance, StorageFault};
+use crate::base::order::Order;
 use crate::base::time::{Nanos, Window};
 use crate::model::{Confidence, Limiter, Severity};
 use crate::observations::Party;
@@ -115,7 +116,7 @@ impl Case<'_> {
             all.map(|(op, status, events)| (gravity(op, status, events.count), op, status, events)).collect();
         errors.retain(|(gravity, ..)| *gravity > Gravity::Expected);
         let is_the_hang = |op, status| hang.is_some_and(|retries| (retries.op, retries.status) == (op, status));
-        errors.sort_by_key(|(gravity, op, status, events)| Reverse((is_the_hang(*op, *status), *gravity, events.count)));
+        errors.order_by(|(gravity, op, status, events)| Reverse((is_the_hang(*op, *status), *gravity, events.count)));
         let severity = if errors.iter().map(|(gravity, ..)| *gravity).max()? == Gravity::Everyday {
             Severity::Info
         } else {

@@ -2,6 +2,7 @@
 
 use super::{Hindrance, MountStudy, Standing};
 use crate::base::frame::Events;
+use crate::base::order::Order;
 use crate::base::time::Nanos;
 use crate::fabric::Fabric;
 use crate::model::{Confidence, Severity};
@@ -168,7 +169,7 @@ impl Case<'_> {
 
 /// Keeps the worst of one rule's drafts for each kind, and for each server if they blame servers.
 fn grouped(mut hits: Vec<(Mount, Draft)>) -> Vec<Draft> {
-    hits.sort_by_key(|(_, draft)| (draft.severity, std::cmp::Reverse(draft.proof.cost)));
+    hits.order_by(|(_, draft)| (draft.severity, std::cmp::Reverse(draft.proof.cost)));
     let mut kept: Vec<(Mount, Draft)> = Vec::new();
     for (mount, draft) in hits {
         let blames_server = draft.proof.host == Some(mount.server);
@@ -190,7 +191,7 @@ fn grouped(mut hits: Vec<(Mount, Draft)>) -> Vec<Draft> {
 
 pub(in crate::rules) fn findings<'a>(fabric: &'a Fabric, mounts: &'a [MountStudy<'a>]) -> Vec<Draft> {
     let mut cases: Vec<Case<'a>> = mounts.iter().map(|study| Case { fabric, study }).collect();
-    cases.sort_by_key(|case| std::cmp::Reverse(case.study.split.total()));
+    cases.order_by(|case| std::cmp::Reverse(case.study.split.total()));
     let rules = [
         Case::reconnect_loop,
         Case::outage,

@@ -26,7 +26,8 @@ pub fn took_another_path(fabric: &Fabric, sighting: &Sighting) -> bool {
     let (direction, missed) = (fabric.direction(sighting.direction), sighting.count(|trouble| trouble.missed.count));
     let is_between_switches = !direction.tail().is_host && !direction.head().is_host;
     let admits_loss = direction.point().quality.mirror_lost.any() || direction.point().quality.dropped > Some(0);
-    is_between_switches
+    missed > 0
+        && is_between_switches
         && !admits_loss
         && missed as f64 > (missed + sighting.facts.sent.traffic.packets) as f64 * OTHER_PATH_SHARE
 }

@@ -2,6 +2,7 @@
 
 use super::{Place, TransportFault, Troubled};
 use crate::base::histogram::Histogram;
+use crate::base::order::Order;
 use crate::fabric::{Fabric, Flow, PointId, Sighting};
 use crate::model::{Confidence, Kind, Severity};
 use crate::observations::Trouble;
@@ -125,7 +126,7 @@ pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draf
         }
     }
     let mut places: Vec<_> = places.into_iter().collect();
-    places.sort_by_key(|(_, losses)| std::cmp::Reverse(*losses));
+    places.order_by(|(_, losses)| std::cmp::Reverse(*losses));
     let common_link = common_link(&places);
     proof.point = common_link.or(Some(places[0].0.point()));
     let resent_share = resent as f64 / packets.max(1) as f64;

@@ -2,6 +2,7 @@
 
 use super::{TransportFault, Troubled};
 use crate::base::addr::Addr;
+use crate::base::order::Order;
 use crate::base::series::Bin;
 use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, Flow, FlowId};
@@ -97,7 +98,7 @@ impl Group<'_> {
 }
 
 fn overlapping<'a>(host: Addr, mut all: Vec<Unheard<'a>>) -> Vec<Group<'a>> {
-    all.sort_by_key(|one| one.silence.window);
+    all.order_by(|one| one.silence.window);
     let mut groups: Vec<Group<'a>> = Vec::new();
     for one in all {
         let window = one.silence.window;
@@ -153,7 +154,7 @@ pub(super) fn findings(fabric: &Fabric, troubled: &[Troubled<'_>]) -> (Vec<Draft
     let groups = by_host.into_iter().flat_map(|(host, silences)| overlapping(host, silences));
     let mut groups: Vec<Group<'_>> = groups.filter(|group| group.is_outage(&signs)).collect();
     // Each silence is in a group at both its ends. The host at fault is the one that explains more, else the one that did not answer.
-    groups.sort_by_key(|group| {
+    groups.order_by(|group| {
         Reverse((group.members.len(), group.members.iter().filter(|one| one.of.flow.key.dst == group.host).count()))
     });
     let (mut taken, mut explained, mut outages) =
