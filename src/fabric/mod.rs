@@ -108,6 +108,23 @@ pub struct Remains {
     pub points: IdVec<PointId, (Name, Vec<LaneKey>)>,
 }
 
+/// With this many, it is worth the time to hand freed memory back.
+const MANY_DIRECTIONS: usize = 1 << 15;
+/// With this many, each flow's facts are freed as soon as they can be.
+const VERY_MANY_DIRECTIONS: usize = 1 << 18;
+
+impl Remains {
+    /// Frees it, unless it is small and the process is about to end, which frees it faster.
+    pub fn release(self, is_last: bool) {
+        if self.flows.len() >= VERY_MANY_DIRECTIONS {
+            Vec::from_iter(self.flows).into_par_iter().with_min_len(512).for_each(drop);
+            return_freed_memory();
+        } else if is_last {
+            std::mem::forget(self);
+        }
+    }
+}
+
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
@@ -150,9 +167,6 @@ impl Fabric {
 
     /// Frees the detail over time, since the flows' rows will need the room.
     pub fn into_remains(self) -> Remains {
-        // With this many, it is worth the time to hand the memory back, and then to free each flow's own detail too.
-        const MANY_DIRECTIONS: usize = 1 << 15;
-        const VERY_MANY_DIRECTIONS: usize = 1 << 18;
         let label = |point: Point| (point.name, point.lanes.iter().map(|lane| lane.key).collect());
         let Self { mut flows, names, points, directions, queues, .. } = self;
         let points = points.into_iter().map(label).collect();

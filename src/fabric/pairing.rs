@@ -9,10 +9,12 @@ use std::cmp::Reverse;
 
 /// Where points disagree, the pairing that most responses fitted wins.
 fn pair_by_votes(flows: &mut Flows) {
-    let host_pairs: FxHashMap<_, &[Flow]> = flows.by_host_pair().map(|own| ((own[0].key.src, own[0].key.dst), own)).collect();
-    let claims_of = |(&(src, dst), &senders): (&(Addr, Addr), &&[Flow])| {
-        let (answerers, mut claims) = (host_pairs.get(&(dst, src)).copied().unwrap_or_default(), Vec::new());
-        for flow in senders {
+    let host_pairs: Vec<&[Flow]> = flows.by_host_pair().collect();
+    let claims_of = |senders: &&[Flow]| {
+        let back = (senders[0].key.dst, senders[0].key.src);
+        let found = host_pairs.binary_search_by_key(&back, |own| (own[0].key.src, own[0].key.dst));
+        let (answerers, mut claims) = (found.map_or(&[][..], |at| host_pairs[at]), Vec::new());
+        for flow in *senders {
             for Pairing { votes, src_qpn } in flow.facts().filter_map(|facts| facts.pairing) {
                 let reverse = answerers.binary_search_by_key(&src_qpn, |answerer| answerer.key.dst_qpn).ok();
                 claims.push((Reverse(votes), flow.id, src_qpn, reverse.map(|at| answerers[at].id)));
@@ -20,16 +22,9 @@ fn pair_by_votes(flows: &mut Flows) {
         }
         claims
     };
-    // Only the flows between the same two hosts vie with each other.
-    let both_ways = |&(src, dst): &(Addr, Addr)| {
-        let ways = [(src, dst), (dst, src)].into_iter().take(if src == dst { 1 } else { 2 });
-        let mut claims: Vec<_> = ways.filter_map(|way| host_pairs.get_key_value(&way)).flat_map(claims_of).collect();
-        claims.sort_unstable();
-        claims
-    };
-    let ends: Vec<_> = host_pairs.keys().filter(|(src, dst)| src <= dst || !host_pairs.contains_key(&(*dst, *src))).collect();
-    let claims: Vec<_> = ends.into_par_iter().map(both_ways).collect();
-    for (_, id, src_qpn, reverse) in claims.into_iter().flatten() {
+    let mut claims: Vec<_> = host_pairs.par_iter().flat_map_iter(claims_of).collect();
+    claims.par_sort_unstable();
+    for (_, id, src_qpn, reverse) in claims {
         if flows[id].src_qpn.is_some() {
             continue;
         }

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, mpsc};
 
 /// A round ends at about this many packets or bytes: enough work that threads seldom wait, and little enough for the caches.
-const ROUND_PACKETS: usize = 8192;
+const ROUND_PACKETS: usize = 4096;
 const ROUND_BYTES: usize = 2 << 20;
 /// Many files that are open at once are read in smaller chunks, down to this.
 const LEAST_CHUNK_BYTES: usize = 16 << 10;

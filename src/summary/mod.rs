@@ -36,7 +36,7 @@ use flows::Listed;
 pub struct Extras {
     pub checks: bool,
     pub lives: Lives,
-    /// The process ends after this report, so the flows' facts are leaked on purpose: dropping them would take longer.
+    /// The process ends after this report, so the flows' facts may be leaked on purpose: dropping them would take longer.
     pub is_last: bool,
 }
 
@@ -216,8 +216,6 @@ pub fn summarize(whole: Fabric, selection: &Selection, extras: Extras) -> anyhow
     drop(diagnosis.mounts);
     let remains = whole.into_remains();
     let flows = flows::rows(&remains, &listed, &roles, &hops);
-    if extras.is_last {
-        std::mem::forget(remains);
-    }
+    remains.release(extras.is_last);
     Ok(Report { flows, ..report })
 }
