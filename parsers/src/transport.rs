@@ -105,9 +105,16 @@ pub struct Aeth {
     pub msn: u32,
 }
 
+impl From<u32> for Aeth {
+    #[inline(always)]
+    fn from(word: u32) -> Self {
+        Self { syndrome: Syndrome((word >> 24) as u8), msn: word & 0x00ff_ffff }
+    }
+}
+
 #[inline]
 pub fn aeth(input: &[u8]) -> IResult<&[u8], Aeth> {
-    (be_u8, be_u24).map(|(code, msn)| Aeth { syndrome: Syndrome(code), msn }).parse(input)
+    array(input).map(|(rest, bytes)| (rest, u32::from_be_bytes(*bytes).into()))
 }
 
 /// RDMA Extended Transport Header: the remote memory that a READ or WRITE names.

@@ -5,35 +5,57 @@ use crate::base::{rate::BitRate, time::Nanos};
 use crate::fabric::FlowId;
 use crate::model::Name;
 use polars_core::prelude::{
-    BooleanChunked, Column, DataFrame, DataType, Float64Chunked, IdxCa, Int64Chunked, IntoColumn, PolarsResult, QuantileMethod,
-    SortMultipleOptions, StringChunked,
+    BooleanChunkedBuilder, ChunkedBuilder, Column, DataFrame, DataType, Float64Type, IdxCa, Int64Type, IntoColumn, PolarsResult,
+    PrimitiveChunkedBuilder, QuantileMethod, SortMultipleOptions, StringChunkedBuilder,
 };
 use polars_ops::frame::{JoinValidation, SeriesJoin};
+use std::ops::Range;
+
+/// Columns take turns over this many rows, which stay in the cache meanwhile.
+const TILE_ROWS: usize = 256;
+
+/// It is called through a pointer, so that each type is compiled once and not each column.
+type CellAt<'a, T> = Box<dyn Fn(usize) -> Option<T> + 'a>;
+
+/// A column that is being built.
+pub trait Filling {
+    fn fill(&mut self, rows: Range<usize>);
+    fn finish(self: Box<Self>) -> Column;
+}
 
 /// A value that a table can hold. All integers are signed 64-bit, which every reader takes.
-pub trait Cell: Sized {
-    /// `cell` is called through a pointer, so that each type is compiled once and not each column.
-    fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column;
+pub trait Cell<'a>: Sized + 'a {
+    fn column(rows: usize, cell: CellAt<'a, Self>) -> Box<dyn Filling + 'a>;
 }
 
 macro_rules! cells {
-    ($chunked:ty: $($kind:ty => $convert:expr),+) => {$(
-        impl Cell for $kind {
-            fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column {
-                (0..rows).map(|at| cell(at).map($convert)).collect::<$chunked>().into_column()
+    ($builder:ty: $($kind:ty => $convert:expr),+) => {$(
+        impl<'a> Filling for ($builder, CellAt<'a, $kind>) {
+            fn fill(&mut self, rows: Range<usize>) {
+                rows.for_each(|at| self.0.append_option((self.1)(at).map($convert)));
+            }
+
+            fn finish(self: Box<Self>) -> Column {
+                self.0.finish().into_column()
+            }
+        }
+
+        impl<'a> Cell<'a> for $kind {
+            fn column(rows: usize, cell: CellAt<'a, Self>) -> Box<dyn Filling + 'a> {
+                Box::new((<$builder>::new("".into(), rows), cell))
             }
         }
     )+};
 }
 
-cells!(Int64Chunked: u8 => i64::from, u16 => i64::from, u32 => i64::from, u64 => u64::cast_signed, usize => |count| count as i64, FlowId => |id| id.index() as i64, Nanos => |time| time.0, BitRate => |rate| rate.0.cast_signed());
-cells!(Float64Chunked: f64 => |value| value);
-cells!(BooleanChunked: bool => |value| value);
-cells!(StringChunked: String => |text| text, &str => |text| text, &Name => |name| &**name);
+cells!(PrimitiveChunkedBuilder<Int64Type>: u8 => i64::from, u16 => i64::from, u32 => i64::from, u64 => u64::cast_signed, usize => |count| count as i64, FlowId => |id| id.index() as i64, Nanos => |time| time.0, BitRate => |rate| rate.0.cast_signed());
+cells!(PrimitiveChunkedBuilder<Float64Type>: f64 => |value| value);
+cells!(BooleanChunkedBuilder: bool => |value| value);
+cells!(StringChunkedBuilder: String => |text| text, &'a str => |text| text, &'a Name => |name| &**name);
 
-impl<T: Cell> Cell for Option<T> {
-    fn column(rows: usize, cell: &dyn Fn(usize) -> Option<Self>) -> Column {
-        T::column(rows, &|at| cell(at).flatten())
+impl<'a, T: Cell<'a>> Cell<'a> for Option<T> {
+    fn column(rows: usize, cell: CellAt<'a, Self>) -> Box<dyn Filling + 'a> {
+        T::column(rows, Box::new(move |at| cell(at).flatten()))
     }
 }
 
@@ -42,17 +64,21 @@ macro_rules! table {
     ($rows:expr, |$row:pat_param| $($name:ident: $value:expr),+ $(,)?) => {{
         let rows = &$rows[..];
         #[allow(unused_variables, reason = "each column reads only its own part of a row")]
-        let columns = vec![$($crate::aggregate::table::Cell::column(rows.len(), &|at| {
+        let columns = vec![$($crate::aggregate::table::Cell::column(rows.len(), Box::new(|at| {
             let $row = &rows[at];
             Some($value)
-        })),+];
-        $crate::aggregate::table::named(columns, &[$(stringify!($name)),+])
+        }))),+];
+        $crate::aggregate::table::filled(rows.len(), columns, &[$(stringify!($name)),+])
     }};
 }
 pub(crate) use table;
 
-pub fn named(columns: Vec<Column>, names: &[&str]) -> PolarsResult<DataFrame> {
-    DataFrame::new_infer_height(columns.into_iter().zip(names).map(|(column, name)| column.with_name((*name).into())).collect())
+pub fn filled(rows: usize, mut columns: Vec<Box<dyn Filling + '_>>, names: &[&str]) -> PolarsResult<DataFrame> {
+    for start in (0..rows).step_by(TILE_ROWS) {
+        columns.iter_mut().for_each(|column| column.fill(start..rows.min(start + TILE_ROWS)));
+    }
+    let named = columns.into_iter().zip(names).map(|(column, name)| column.finish().with_name((*name).into()));
+    DataFrame::new_infer_height(named.collect())
 }
 
 /// What a group makes of one column.

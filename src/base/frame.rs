@@ -12,6 +12,7 @@ pub struct FileId(pub u32);
 pub struct FrameId(u64);
 
 impl FrameId {
+    pub const NONE: Self = Self(0);
     const NUMBER_BITS: u32 = 42;
     const LAST_NUMBER: u64 = (1 << Self::NUMBER_BITS) - 1;
 

@@ -77,17 +77,29 @@ pub fn keep_heaviest<T, W: Ord>(items: &mut Vec<T>, room: usize, weight: impl Fn
     items.extract_if(.., |_| keeps.next() == Some(false)).collect()
 }
 
-/// The `count` least items in rising order, without sorting the rest.
-pub fn least<T: Ord>(items: impl Iterator<Item = T>, count: usize) -> Vec<T> {
-    let mut kept = std::collections::BinaryHeap::new();
-    for item in items {
-        if kept.len() < count {
-            kept.push(item);
-        } else if let Some(mut greatest) = kept.peek_mut().filter(|greatest| item < **greatest) {
+/// Keeps some of the least items, without sorting the rest.
+pub struct Least<T> {
+    kept: std::collections::BinaryHeap<T>,
+    count: usize,
+}
+
+impl<T: Ord> Least<T> {
+    pub fn new(count: usize) -> Self {
+        Self { kept: std::collections::BinaryHeap::new(), count }
+    }
+
+    #[inline]
+    pub fn offer(&mut self, item: T) {
+        if self.kept.len() < self.count {
+            self.kept.push(item);
+        } else if let Some(mut greatest) = self.kept.peek_mut().filter(|greatest| item < **greatest) {
             *greatest = item;
         }
     }
-    kept.into_sorted_vec()
+
+    pub fn in_order(self) -> Vec<T> {
+        self.kept.into_sorted_vec()
+    }
 }
 
 /// The most that any may keep of its size so that all fit in `room`: the small keep all, and the others equal parts.
@@ -113,10 +125,11 @@ mod tests {
     proptest! {
         #[test]
         fn the_least_are_the_first_of_the_sorted(mut items in prop::collection::vec(0..50u8, 0..40), count in 0..45usize) {
-            let least = super::least(items.iter().copied(), count);
+            let mut least = super::Least::new(count);
+            items.iter().for_each(|item| least.offer(*item));
             items.sort_unstable();
             items.truncate(count);
-            prop_assert_eq!(least, items);
+            prop_assert_eq!(least.in_order(), items);
         }
     }
 }

@@ -25,14 +25,6 @@ pub struct Load {
 }
 
 impl Load {
-    /// Counts a packet that stands for `weight`.
-    #[inline(always)]
-    pub fn add(&mut self, wire: u32, goodput: u16, weight: u64) {
-        self.wire += u64::from(wire) * weight;
-        self.goodput += u64::from(goodput) * weight;
-        self.packets += weight;
-    }
-
     fn absorb(&mut self, other: &Self) {
         self.wire += other.wire;
         self.goodput += other.goodput;
@@ -94,18 +86,63 @@ pub fn coarsen(lists: Vec<&mut Box<[Bin]>>, room: usize) {
     }
 }
 
-/// Where a key's latest cell is. Its owner keeps it, which saves a lookup for each packet.
+/// The part of a `Load` that every packet adds to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Volume {
+    pub wire: u64,
+    pub goodput: u64,
+    pub packets: u64,
+}
+
+impl Volume {
+    /// Of a packet that stands for `weight`.
+    #[inline(always)]
+    pub fn of(wire: u32, goodput: u16, weight: u64) -> Self {
+        Self { wire: u64::from(wire) * weight, goodput: u64::from(goodput) * weight, packets: weight }
+    }
+}
+
+/// Where a key's latest cell is, and its volume so far. Its owner keeps it, so most packets touch no cell.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     slice: u32,
     cell: u32,
+    total: Volume,
 }
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Cell {
+impl Cursor {
+    #[inline(always)]
+    pub fn total(&self) -> Volume {
+        self.total
+    }
+}
+
+/// One key in one slice. Its volume is what the key's next cell has more `before` it.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Cell {
+    pub rtt_sum: u64,
+    pub rtt_samples: u32,
+    pub ce: u32,
+    pub cnps: u32,
     key: u32,
-    load: Load,
+    before: Volume,
+}
+
+impl Cell {
+    fn absorb(&mut self, later: &Self) {
+        self.ce = self.ce.saturating_add(later.ce);
+        self.cnps = self.cnps.saturating_add(later.cnps);
+        self.rtt_sum = self.rtt_sum.saturating_add(later.rtt_sum);
+        self.rtt_samples = self.rtt_samples.saturating_add(later.rtt_samples);
+    }
+
+    /// With what its key has had up to its end.
+    fn load(&self, after: Volume) -> Load {
+        let Self { rtt_sum, rtt_samples, ce, cnps, before, .. } = *self;
+        let (wire, goodput) = (after.wire - before.wire, after.goodput - before.goodput);
+        Load { wire, goodput, packets: after.packets - before.packets, ce, cnps, rtt_sum, rtt_samples }
+    }
 }
 
 /// A stretch of time that all keys share.
@@ -189,12 +226,25 @@ impl Series {
         self.open_until
     }
 
-    #[inline]
-    pub fn load(&mut self, now: Nanos, key: u32, cursor: &mut Cursor) -> &mut Load {
+    #[inline(always)]
+    fn enter(&mut self, now: Nanos, key: u32, cursor: &mut Cursor) {
         if now >= self.open_until || cursor.slice != self.serial {
             self.add_cell(now, key, cursor);
         }
-        &mut self.cells[cursor.cell as usize].load
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, now: Nanos, key: u32, cursor: &mut Cursor, volume: Volume) {
+        self.enter(now, key, cursor);
+        cursor.total.wire += volume.wire;
+        cursor.total.goodput += volume.goodput;
+        cursor.total.packets += volume.packets;
+    }
+
+    #[inline]
+    pub fn cell(&mut self, now: Nanos, key: u32, cursor: &mut Cursor) -> &mut Cell {
+        self.enter(now, key, cursor);
+        &mut self.cells[cursor.cell as usize]
     }
 
     #[cold]
@@ -204,12 +254,12 @@ impl Series {
         }
         self.keys.numbered = self.keys.numbered.max(key as usize + 1);
         self.keys.in_use += usize::from(cursor.slice == 0);
-        *cursor = Cursor { slice: self.serial, cell: index(self.cells.len()) };
-        push_sparingly(&mut self.cells, Cell { key, load: Load::default() });
+        (cursor.slice, cursor.cell) = (self.serial, index(self.cells.len()));
+        push_sparingly(&mut self.cells, Cell { key, before: cursor.total, ..Cell::default() });
     }
 
     #[inline]
-    pub fn prefetch(&self, cursor: Cursor) {
+    pub fn prefetch(&self, cursor: &Cursor) {
         prefetch_index::prefetch_index(&self.cells, cursor.cell as usize);
     }
 
@@ -255,7 +305,7 @@ impl Series {
                 let cell = self.cells[from];
                 let place = &mut place[cell.key as usize];
                 if (first..kept).contains(&(*place as usize)) {
-                    self.cells[*place as usize].load.absorb(&cell.load);
+                    self.cells[*place as usize].absorb(&cell);
                 } else {
                     (*place, self.cells[kept]) = (index(kept), cell);
                     kept += 1;
@@ -266,22 +316,24 @@ impl Series {
         self.slices = fused;
     }
 
-    /// The bins of each of `keys` keys, in time order and cut at the last packet.
-    pub fn finish(self, keys: usize, last: Nanos) -> Vec<Box<[Bin]>> {
-        let mut sizes = vec![0; keys];
+    /// The bins of each key, in time order and cut at the last packet. `totals` are those of the keys' cursors.
+    pub fn finish(self, mut totals: Vec<Volume>, last: Nanos) -> Vec<Box<[Bin]>> {
+        let mut sizes = vec![0; totals.len()];
         self.cells.iter().for_each(|cell| sizes[cell.key as usize] += 1);
         let mut bins: Vec<Vec<Bin>> = sizes.into_iter().map(Vec::with_capacity).collect();
-        for (at, slice) in self.slices.iter().enumerate() {
+        for (at, slice) in self.slices.iter().enumerate().rev() {
             let Window { start, end } = slice.window;
             let window = Window::new(start, end.min(last).max(start + Nanos(1)));
-            for cell in &self.cells[self.cells_of(at)] {
+            for cell in self.cells[self.cells_of(at)].iter().rev() {
                 let own = &mut bins[cell.key as usize];
-                match own.last_mut().filter(|last| last.window == window) {
-                    Some(last) => last.load.absorb(&cell.load),
-                    None => own.push(Bin { window, load: cell.load }),
+                let load = cell.load(std::mem::replace(&mut totals[cell.key as usize], cell.before));
+                match own.last_mut().filter(|later| later.window == window) {
+                    Some(later) => later.load.absorb(&load),
+                    None => own.push(Bin { window, load }),
                 }
             }
         }
+        bins.iter_mut().for_each(|own| own.reverse());
         bins.into_iter().map(Vec::into_boxed_slice).collect()
     }
 }
@@ -296,7 +348,8 @@ mod tests {
         assert_eq!(bins.iter().map(|bin| bin.load.packets).sum::<u64>(), times.len() as u64);
         for bin in bins {
             let inside = times.iter().filter(|time| (bin.window.start..bin.window.end).contains(time));
-            assert_eq!(bin.load.packets, inside.count() as u64);
+            let count = inside.count() as u64;
+            assert_eq!((bin.load.packets, bin.load.wire, bin.load.goodput), (count, count * 100, count * 10));
         }
     }
 
@@ -307,10 +360,10 @@ mod tests {
                 let (mut now, mut times) = (Nanos::ZERO, [const { Vec::new() }; 3]);
                 for (gap, key) in packets {
                     now += Nanos(gap);
-                    series.load(now, key as u32, &mut cursors[key]).packets += 1;
+                    series.count(now, key as u32, &mut cursors[key], Volume::of(100, 10, 1));
                     times[key].push(now);
                 }
-                let bins = series.finish(3, now + Nanos(1));
+                let bins = series.finish(cursors.iter().map(Cursor::total).collect(), now + Nanos(1));
                 prop_assert!(bins.concat().len() <= 12 + 3);
                 for (bins, times) in bins.iter().zip(times) {
                     assert_hold(bins, &times);
@@ -323,13 +376,13 @@ mod tests {
         let (mut now, mut cursors, mut times) = (Nanos::ZERO, [Cursor::default(); 2], [const { Vec::new() }; 2]);
         for (gap, which) in packets {
             now += Nanos(gap);
-            both[which].load(now, 0, &mut cursors[which]).packets += 1;
+            both[which].count(now, 0, &mut cursors[which], Volume::of(100, 10, 1));
             times[which].push(now);
             widen_together(&mut both.each_mut(), 16);
             prop_assert!(both[0].bins() + both[1].bins() <= 12);
         }
-        for (series, times) in both.into_iter().zip(times) {
-            let bins = series.finish(1, now + Nanos(1)).remove(0);
+        for ((series, times), cursor) in both.into_iter().zip(times).zip(cursors) {
+            let bins = series.finish(vec![cursor.total()], now + Nanos(1)).remove(0);
             assert_hold(&bins, &times);
         }
     }
@@ -340,10 +393,10 @@ mod tests {
                 let (mut now, mut times) = (Nanos::ZERO, Vec::new());
                 for (gap, key) in packets {
                     now += Nanos(gap);
-                    series.load(now, key as u32, &mut cursors[key]).packets += 1;
+                    series.count(now, key as u32, &mut cursors[key], Volume::of(100, 10, 1));
                     times.push(now);
                 }
-                let mut bins = series.finish(3, now + Nanos(1));
+                let mut bins = series.finish(cursors.iter().map(Cursor::total).collect(), now + Nanos(1));
                 coarsen(bins.iter_mut().collect(), 20);
                 prop_assert!(bins.concat().len() <= 20);
                 let sums = add_up(bins.concat());

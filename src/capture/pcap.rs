@@ -8,6 +8,7 @@ use pcap_parser::parse_pcap_header;
 /// After damage, a record must be this near in time to the last good one.
 const RESYNC_SECONDS: u32 = 86_400;
 
+#[derive(PartialEq, Eq)]
 pub(super) struct Pcap {
     big_endian: bool,
     header_len: usize,
@@ -49,16 +50,28 @@ impl Pcap {
         Some(if self.big_endian { words.map(u32::swap_bytes) } else { words })
     }
 
-    pub fn records<'a>(&mut self, mut input: &'a [u8], sink: &mut Sink<'_>) -> (&'a [u8], Stop) {
+    #[inline(never)]
+    pub fn records<'a>(&mut self, input: &'a [u8], sink: &mut Sink<'_>) -> (&'a [u8], Stop) {
+        // The usual format gets a loop of its own, with nothing to decide.
+        let usual = Self { big_endian: false, header_len: 16, ..*self };
+        let (rest, stop) = if *self == usual { usual.cut(input, sink) } else { self.cut(input, sink) };
+        if rest.len() < input.len() {
+            self.last_second = sink.records.last().map(|last| (last.time.0 / 1_000_000_000) as u32);
+        }
+        (rest, stop)
+    }
+
+    #[inline(always)]
+    fn cut<'a>(&self, mut input: &'a [u8], sink: &mut Sink<'_>) -> (&'a [u8], Stop) {
+        let (bytes, records) = (sink.bytes, &mut *sink.records);
         while let Some([second, fraction, captured, original]) = self.header(input) {
             if !self.plausible(fraction, captured, original) {
                 return (input, Stop::Damage("a record header has an impossible length or time"));
             }
             let Some((record, rest)) = input.split_at_checked(self.header_len + captured as usize) else { break };
-            self.last_second = Some(second);
-            sink.records.push(Record {
+            records.push(Record {
                 time: Nanos(i64::from(second) * 1_000_000_000 + i64::from(fraction) * i64::from(self.tick_ns)),
-                data: Extent::of(&record[self.header_len..], sink.bytes),
+                data: Extent::of(&record[self.header_len..], bytes),
                 original_len: original.max(captured),
                 interface: 0,
                 link: self.link,

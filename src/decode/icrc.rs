@@ -24,15 +24,13 @@ pub fn of(covered: &[u8], ip_len: usize) -> Option<u32> {
     let masked = &mut buffer[8..8 + head.len()];
     masked.copy_from_slice(head);
     // What switches may change counts as ones: class, flow label, TTL, checksums, FECN and BECN.
-    let variant: &[usize] = if head[0] >> 4 == 4 {
-        &[1, 8, 10, 11]
+    let variant: [u8; 12] = if head[0] >> 4 == 4 {
+        [0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff]
     } else {
-        masked[0] |= 0x0f;
-        &[1, 2, 3, 7]
+        [0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff, 0, 0, 0, 0]
     };
-    for at in variant.iter().copied().chain([ip_len + 6, ip_len + 7, ip_len + 12]) {
-        masked[at] = 0xff;
-    }
+    masked[..12].iter_mut().zip(variant).for_each(|(byte, ones)| *byte |= ones);
+    [masked[ip_len + 6], masked[ip_len + 7], masked[ip_len + 12]] = [0xff; 3];
     let mut crc = crc32fast::Hasher::new();
     crc.update(&buffer[..8 + head.len()]);
     if !tail.is_empty() {

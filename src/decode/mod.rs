@@ -1,6 +1,7 @@
 //! A record to one small `Packet` value: tunnels, Ethernet, IP, UDP, then the RDMA transport.
 
 mod brief;
+mod glance;
 pub mod icrc;
 mod link;
 mod network;
@@ -10,7 +11,7 @@ mod sflow;
 mod unread;
 mod wrappers;
 
-pub use brief::{Brief, Gist, PlainWrite};
+pub use brief::{Brief, Plain};
 pub use packet::{Body, Dropped, Icrc, Network, Packet, Rdma, Session, Tcp, TcpSignal, Tunnel, Wrapper};
 pub use unread::{Concern, Unread, storage_protocol};
 
@@ -23,7 +24,7 @@ use std::borrow::Cow;
 pub struct Batch {
     pub file: FileId,
     pub chunk: Chunk,
-    first_frame: FrameId,
+    pub first_frame: FrameId,
     /// One per record, except that an sFlow datagram gives one per sample.
     pub briefs: Vec<Brief>,
     /// Those of which a glance did not tell enough.
@@ -40,37 +41,32 @@ fn decode_record(record: &Record, bytes: &[u8], packet: &mut Packet, wrappers: &
     samples
 }
 
-/// Goes on from the record `at`, and returns the place of the first that needs the decoder.
-#[inline(never)]
-fn glance_while_enough(records: &[Record], mut at: usize, bytes: &[u8], briefs: &mut Vec<Brief>) -> usize {
-    while let Some(record) = records.get(at)
-        && let Some(frame) = bytes.get(record.data.start as usize..).and_then(|rest| rest.get(..record.data.len as usize))
-        && let Some(brief) = Brief::at_a_glance(record, at as u32, frame)
-    {
-        briefs.push(brief);
-        at += 1;
-    }
-    at
-}
-
 impl Batch {
     pub fn decode(&mut self) {
         self.first_frame = FrameId::new(self.file, self.chunk.first_frame);
-        self.briefs.clear();
         self.packets.clear();
         self.wrappers.clear();
-        let mut at = 0;
+        // All are overwritten.
+        self.briefs.resize(self.chunk.records.len(), Brief::default());
+        let (records, bytes) = (&self.chunk.records[..], &self.chunk.bytes[..]);
+        let (mut at, mut place) = (0, 0);
         loop {
-            at = glance_while_enough(&self.chunk.records, at, &self.chunk.bytes, &mut self.briefs);
-            let Some(record) = self.chunk.records.get(at) else { break };
-            let (first, packets) = (self.packets.len(), &mut self.packets);
-            let samples =
-                decode_record(record, &self.chunk.bytes, packets.push_mut(Packet::new(record, at as u32)), &mut self.wrappers);
-            if !samples.is_empty() {
-                packets.splice(first.., samples);
-            }
-            for (at, packet) in (first as u32..).zip(&packets[first..]) {
-                self.briefs.push(Brief::of(packet, at, self.wrappers.get(packet.wrapper as usize)));
+            let writes = glance::cut_writes(&records[at as usize..], at, bytes, &mut self.briefs[place..]);
+            (at, place) = (at + writes, place + writes as usize);
+            let Some(record) = records.get(at as usize) else { break };
+            if let Some(brief) = glance::whole(record, at, bytes) {
+                (self.briefs[place], place) = (brief, place + 1);
+            } else {
+                let first = self.packets.len();
+                let samples = decode_record(record, bytes, self.packets.push_mut(Packet::new(record, at)), &mut self.wrappers);
+                if !samples.is_empty() {
+                    self.briefs.resize(self.briefs.len() + samples.len() - 1, Brief::default());
+                    self.packets.splice(first.., samples);
+                }
+                for (nth, packet) in (first as u32..).zip(&self.packets[first..]) {
+                    self.briefs[place] = Brief::of(packet, nth, self.wrappers.get(packet.wrapper as usize), bytes);
+                    place += 1;
+                }
             }
             at += 1;
         }

@@ -188,7 +188,7 @@ pub(super) fn align(
 
     let moves: IdVec<PointId, ToRunTime> = points.ids().map(|id| to_run_time(id, origin.unwrap_or_default())).collect();
     points.par_iter_mut().zip(&*moves).for_each(|(point, to)| point.relocate(to));
-    flows.par_iter_mut().with_min_len(1024).for_each(|flow| {
+    flows.par_iter_mut().with_min_len(super::FLOWS_AT_ONCE).for_each(|flow| {
         flow.sightings.iter_mut().for_each(|sighting| sighting.facts.relocate(&moves[sighting.point]));
         flow.measure_life();
     });

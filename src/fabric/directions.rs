@@ -11,6 +11,7 @@ use crate::base::series::{Bin, add_up, sum_in};
 use crate::base::time::Window;
 use crate::model::Name;
 use crate::observations::{FullSpell, LaneFacts, PacketRecord, Side, Sides, Station};
+use rayon::prelude::*;
 use rocescope_parsers::ids::Mac;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -199,10 +200,12 @@ impl<'a> Direction<'a> {
     fn sole_sender(self) -> Option<Addr> {
         let mut stations = self.lanes().filter(|lane| lane.key.rdma).map(|lane| lane.key.from);
         let station = stations.next()?;
-        let unrouted = self.flows().all(|(_, sighting)| INITIAL_TTLS.contains(&sighting.facts.ttl));
-        let is_first_hop = !self.is_fed() && stations.all(|other| other == station) && unrouted;
+        let is_unrouted = || self.flows().all(|(_, sighting)| INITIAL_TTLS.contains(&sighting.facts.ttl));
+        if self.is_fed() || stations.any(|other| other != station) || !is_unrouted() {
+            return None;
+        }
         // Flows are sorted by source.
-        let mut addresses: Vec<Addr> = self.flows().filter(|_| is_first_hop).map(|(flow, _)| flow.key.src).collect();
+        let mut addresses: Vec<Addr> = self.flows().map(|(flow, _)| flow.key.src).collect();
         addresses.dedup();
         addresses.first().copied().filter(|_| addresses.len() <= HOST_ADDRESSES)
     }
@@ -282,7 +285,7 @@ pub(super) fn find(fabric: &mut Fabric, hops: &[Hop]) {
         }
         for id in &point.sightings {
             let sighting = &mut fabric.flows[id.flow].sightings[id.nth as usize];
-            sighting.direction = direction_of(sighting.facts.lane as usize).unwrap_or(DirectionId::from_index(first));
+            sighting.direction = direction_of(sighting.lane as usize).unwrap_or(DirectionId::from_index(first));
         }
     }
     for id in fabric.flows.sighting_ids() {
@@ -293,8 +296,9 @@ pub(super) fn find(fabric: &mut Fabric, hops: &[Hop]) {
         *fabric.directions[to.direction].fed_by.entry(from.direction).or_insert(true) &= from.facts.ttl - to.facts.ttl <= 1;
         fabric.directions[from.direction].feeds_another = true;
     }
-    for id in fabric.directions.ids() {
-        fabric.directions[id].sender = fabric.direction(id).sole_sender();
-        fabric.directions[id].missed_share = fabric.direction(id).count_missed();
+    let directions: Vec<_> = fabric.directions().collect();
+    let found: Vec<_> = directions.into_par_iter().map(|direction| (direction.sole_sender(), direction.count_missed())).collect();
+    for (direction, found) in fabric.directions.iter_mut().zip(found) {
+        (direction.sender, direction.missed_share) = found;
     }
 }

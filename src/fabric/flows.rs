@@ -8,13 +8,16 @@ use crate::base::index;
 use crate::base::intervals::Intervals;
 use crate::base::time::{Nanos, Window};
 use crate::model::FlowNumber;
-use crate::observations::{Answers, FlowFacts, PointFacts, Trouble};
+use crate::observations::{Answers, Ecn, FlowFacts, PointFacts, Trouble};
 use rayon::prelude::*;
 use rocescope_parsers::ids::Qpn;
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 
 id!(FlowId);
+
+/// Fewer are not worth handing to another thread.
+pub const FLOWS_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SightingId {
@@ -42,8 +45,11 @@ pub struct Sighting {
     pub direction: DirectionId,
     pub queue: QueueId,
     pub is_sampled: bool,
-    /// Whether `facts` has any. It spares the rules a cache miss for each healthy flow.
+    /// These repeat what `facts` has, which spares the rules a cache miss for each ordinary flow.
+    pub lane: u32,
     has_trouble: bool,
+    has_ecn: bool,
+    has_complaints: bool,
     /// The place on the path at which the same packets were seen last before this one.
     pub previous: Option<u32>,
     pub delays: Option<Box<HopDelays>>,
@@ -51,6 +57,27 @@ pub struct Sighting {
 }
 
 impl Sighting {
+    fn new(point: PointId, index: u32, is_sampled: bool, facts: Box<FlowFacts>) -> Self {
+        let Answers { naks, rnr_naks, cnps, .. } = facts.answers;
+        Self {
+            point,
+            index,
+            direction: DirectionId::default(),
+            queue: QueueId::default(),
+            is_sampled,
+            lane: facts.lane,
+            has_trouble: facts.trouble.is_some(),
+            has_ecn: facts.ecn.is_some(),
+            has_complaints: naks > 0 || rnr_naks > 0 || cnps > 0,
+            previous: None,
+            delays: None,
+            facts,
+        }
+    }
+
+    pub fn ecn(&self) -> Option<&Ecn> {
+        if self.has_ecn { self.facts.ecn.as_deref() } else { None }
+    }
     pub fn trouble(&self) -> Option<&Trouble> {
         if self.has_trouble { self.facts.trouble.as_deref() } else { None }
     }
@@ -59,6 +86,13 @@ impl Sighting {
     pub fn count(&self, count: impl Fn(&Trouble) -> u64) -> u64 {
         self.trouble().map_or(0, count)
     }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Complaints {
+    pub naks: u64,
+    pub rnr_naks: u64,
+    pub cnps: u64,
 }
 
 /// One direction of a queue pair.
@@ -121,21 +155,27 @@ impl Flow {
 
     /// The times from a mark to its CNP, at the point nearest the receiver.
     pub fn cnp_delays(&self) -> Option<&Histogram> {
-        self.facts().rev().filter_map(|facts| Some(&facts.ecn.as_ref()?.ce_to_cnp)).find(|delays| delays.min().is_some())
+        self.tracked().rev().filter_map(|seen| Some(&seen.ecn()?.ce_to_cnp)).find(|delays| delays.min().is_some())
     }
 
     pub fn path_mtu(&self) -> Option<u16> {
         self.facts().find_map(|facts| facts.path_mtu)
     }
 
-    /// What it carried about the opposite direction.
-    pub fn carried(&self) -> Answers {
-        Answers {
-            acks: self.most(|facts| facts.answers.acks),
+    /// The NAKs and CNPs that it carried about the opposite direction.
+    pub fn carried(&self) -> Complaints {
+        if !self.sightings.iter().any(|seen| seen.has_complaints) {
+            return Complaints::default();
+        }
+        Complaints {
             naks: self.most(|facts| facts.answers.naks),
             rnr_naks: self.most(|facts| facts.answers.rnr_naks),
             cnps: self.most(|facts| facts.answers.cnps),
         }
+    }
+
+    pub(super) fn has_trouble(&self) -> bool {
+        self.sightings.iter().any(|seen| seen.has_trouble)
     }
 
     /// The best account of why its packets were resent: one that saw the NAKs too.
@@ -186,32 +226,23 @@ pub type Flows = IdVec<FlowId, Flow>;
 
 impl Flows {
     pub(super) fn take_from(points: &mut IdVec<PointId, PointFacts>) -> Self {
-        let mut seen: Vec<(FlowKey, PointId, u32, Box<FlowFacts>)> =
-            Vec::with_capacity(points.iter().map(|point| point.flows.len()).sum());
+        let mut seen = Vec::with_capacity(points.iter().map(|point| point.flows.len()).sum());
         for point in points.ids() {
-            let own = std::mem::take(&mut points[point].flows).into_iter().zip(0..);
-            seen.extend(own.map(|(facts, index)| (facts.key, point, index, facts)));
+            let own = std::mem::take(&mut points[point].flows).into_par_iter().with_min_len(FLOWS_AT_ONCE).enumerate();
+            seen.par_extend(own.map(|(at, facts)| (facts.key, point, index(at), Some(facts))));
         }
         seen.par_sort_unstable_by_key(|(key, point, index, _)| (*key, *point, *index));
-        let sizes: Vec<usize> = seen.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).collect();
-        let (mut flows, mut seen) = (Vec::with_capacity(sizes.len()), seen.into_iter());
-        for size in sizes {
-            let sighting = |(_, point, index, facts): (FlowKey, PointId, u32, Box<FlowFacts>)| Sighting {
-                point,
-                index,
-                direction: DirectionId::default(),
-                queue: QueueId::default(),
-                is_sampled: points[point].quality.sampling.is_some(),
-                has_trouble: facts.trouble.is_some(),
-                previous: None,
-                delays: None,
-                facts,
-            };
-            let mut sightings = SmallVec::<[Sighting; 1]>::with_capacity(size);
-            sightings.extend(seen.by_ref().take(size).map(sighting));
-            flows.push(Flow {
-                id: FlowId::from_index(flows.len()),
-                key: sightings[0].facts.key,
+        let by_key: Vec<_> = seen.chunk_by_mut(|a, b| a.0 == b.0).collect();
+        let seen_twice: Vec<_> = (0..by_key.len()).filter(|at| by_key[*at].len() > 1).map(FlowId::from_index).collect();
+        let flow = |(at, own): (usize, &mut [(FlowKey, PointId, u32, Option<Box<FlowFacts>>)])| {
+            let mut sightings = SmallVec::<[Sighting; 1]>::with_capacity(own.len());
+            for (_, point, index, facts) in &mut *own {
+                let is_sampled = points[*point].quality.sampling.is_some();
+                facts.take().into_iter().for_each(|facts| sightings.push(Sighting::new(*point, *index, is_sampled, facts)));
+            }
+            Flow {
+                id: FlowId::from_index(at),
+                key: own[0].0,
                 has_data: sightings.iter().any(|sighting| sighting.facts.is_flow()),
                 sightings,
                 fullest: 0,
@@ -221,20 +252,17 @@ impl Flows {
                 cnps: 0,
                 has_naks: false,
                 life: Window::default(),
-            });
-        }
-
-        let mut flows = Self::from(flows);
+            }
+        };
+        let mut flows = Self::from(by_key.into_par_iter().with_min_len(FLOWS_AT_ONCE).enumerate().map(flow).collect::<Vec<_>>());
+        drop(seen);
         pairing::pair(&mut flows, points);
-        flows.ids().for_each(|id| flows.order_path(id));
+        seen_twice.into_iter().for_each(|id| flows.order_path(id));
         flows
     }
 
     /// By TTL. Where that is equal, as in a bridged fabric, the round trip shrinks along the path.
     fn order_path(&mut self, id: FlowId) {
-        if self[id].sightings.len() == 1 {
-            return;
-        }
         let mut sightings = std::mem::take(&mut self[id].sightings);
         let nearness = |sighting: &Sighting| {
             let round_trip = |seen: &Sighting| seen.facts.sent.ack_rtt.shortest().or(seen.facts.sent.read_latency.shortest());

@@ -150,7 +150,7 @@ fn hops_of(flow: &Flow, points: &IdVec<PointId, PointIndex<'_>>) -> Vec<Hop> {
 
 /// A flow's hops follow each other, and of those into one sighting the nearest comes first.
 pub(super) fn hops(flows: &Flows, points: &[PointFacts]) -> Vec<Hop> {
-    if flows.iter().all(|flow| flow.sightings.len() == 1) {
+    if flows.par_iter().with_min_len(super::FLOWS_AT_ONCE).all(|flow| flow.sightings.len() == 1) {
         return Vec::new();
     }
     let points = points.par_iter().map(PointIndex::new).collect::<Vec<_>>().into();

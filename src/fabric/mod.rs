@@ -34,7 +34,7 @@ mod waits;
 
 pub use depths::Passage;
 pub use directions::{Direction, DirectionId};
-pub use flows::{Flow, FlowId, Sighting};
+pub use flows::{FLOWS_AT_ONCE, Flow, FlowId, Sighting};
 pub use history::History;
 pub use holds::Hold;
 pub use names::Names;
@@ -94,6 +94,7 @@ pub struct Fabric {
     pub shows_pause_frames: bool,
     pub points: IdVec<PointId, Point>,
     pub flows: Flows,
+    troubled: Vec<FlowId>,
     pub nodes: IdVec<NodeId, Node>,
     pub names: Names,
     directions: IdVec<DirectionId, DirectionFacts>,
@@ -132,9 +133,14 @@ impl Fabric {
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);
-        let points = points::assemble(observed, offsets, &flows, &knowledge);
+        let troubled = || flows.iter().filter(|flow| flow.has_trouble()).map(|flow| flow.id).collect();
+        let (points, (names, troubled)) = rayon::join(
+            || points::assemble(observed, offsets, &flows, &knowledge),
+            || (Names::new(&flows, &knowledge.inventory), troubled()),
+        );
         let mut fabric = Self {
-            names: Names::new(&flows, &knowledge.inventory),
+            names,
+            troubled,
             window: points.iter().filter_map(|point| point.window).reduce(Window::hull).unwrap_or_default(),
             shows_pause_frames: points.iter().any(|point| !point.pauses.is_empty()),
             knowledge,
@@ -172,13 +178,18 @@ impl Fabric {
         let points = points.into_iter().map(label).collect();
         drop((directions, queues));
         if flows.len() >= VERY_MANY_DIRECTIONS {
-            let sightings = flows.par_iter_mut().with_min_len(1024).flat_map_iter(|flow| &mut flow.sightings);
+            let sightings = flows.par_iter_mut().with_min_len(FLOWS_AT_ONCE).flat_map_iter(|flow| &mut flow.sightings);
             sightings.for_each(|seen| seen.facts.drop_detail());
         }
         if flows.len() >= MANY_DIRECTIONS {
             return_freed_memory();
         }
         Remains { flows, names, points }
+    }
+
+    /// The flows in which something went wrong at some point, in their order. Most flows are not among them.
+    pub fn troubled_flows(&self) -> impl Iterator<Item = &Flow> + Clone {
+        self.troubled.iter().map(|id| &self.flows[*id])
     }
 
     pub fn policy(&self) -> &Policy {
@@ -203,7 +214,7 @@ impl Fabric {
     }
 
     pub fn lane(&self, sighting: &Sighting) -> LaneKey {
-        self.points[sighting.point].lanes[sighting.facts.lane as usize].key
+        self.points[sighting.point].lanes[sighting.lane as usize].key
     }
 
     /// A time of the run, since the epoch.

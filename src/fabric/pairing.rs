@@ -1,8 +1,8 @@
 //! Ties each flow to the opposite direction of its queue pair, and decides which flows get a row.
 
-use super::flows::{Flow, FlowId, Flows};
+use super::flows::{Complaints, FLOWS_AT_ONCE, Flow, FlowId, Flows};
 use crate::base::addr::Addr;
-use crate::observations::{Answers, Pairing};
+use crate::observations::Pairing;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -38,7 +38,10 @@ fn pair_by_votes(flows: &mut Flows) {
     }
 }
 
-fn unpaired(flows: &Flows) -> FxHashMap<(Addr, Addr), Vec<FlowId>> {
+/// By source and destination.
+type Unpaired = FxHashMap<(Addr, Addr), Vec<FlowId>>;
+
+fn unpaired(flows: &Flows) -> Unpaired {
     let mut unpaired: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for flow in flows.iter().filter(|flow| flow.src_qpn.is_none() && flow.reverse.is_none()) {
         unpaired.entry((flow.key.src, flow.key.dst)).or_default().push(flow.id);
@@ -47,9 +50,8 @@ fn unpaired(flows: &Flows) -> FxHashMap<(Addr, Addr), Vec<FlowId>> {
 }
 
 /// CNPs and sampled ACKs fit no PSN. With one candidate on each side, they can only be about it.
-fn pair_by_elimination(flows: &mut Flows) {
-    let unpaired = unpaired(flows);
-    for (&(src, dst), senders) in &unpaired {
+fn pair_by_elimination(flows: &mut Flows, unpaired: &Unpaired) {
+    for (&(src, dst), senders) in unpaired {
         if let ([sender], Some([answerer])) = (&senders[..], unpaired.get(&(dst, src)).map(|list| &list[..]))
             && flows[*sender].has_data
             && !flows[*answerer].has_data
@@ -60,15 +62,14 @@ fn pair_by_elimination(flows: &mut Flows) {
 }
 
 /// A direction that only answers gets a row if what it says would otherwise be lost.
-fn number(flows: &mut Flows) {
-    let (mut senders, mut number) = (unpaired(flows), 0);
-    senders.retain(|_, list| list.iter().any(|id| flows[*id].has_data));
+fn number(flows: &mut Flows, mut senders: Unpaired) {
+    senders.retain(|_, list| list.iter().any(|id| flows[*id].has_data && flows[*id].reverse.is_none()));
+    let mut number = 0;
     for id in flows.ids() {
         let flow = &flows[id];
         let listed = flow.has_data || {
             let is_credited = flows.reverse_of(flow).is_some_and(|reverse| reverse.has_data);
-            let complains = |said: Answers| said.naks + said.rnr_naks + said.cnps > 0;
-            !is_credited && (complains(flow.carried()) || !senders.contains_key(&(flow.key.dst, flow.key.src)))
+            !is_credited && (flow.carried() != Complaints::default() || !senders.contains_key(&(flow.key.dst, flow.key.src)))
         };
         number += u32::from(listed);
         flows[id].number = listed.then_some(number);
@@ -77,14 +78,17 @@ fn number(flows: &mut Flows) {
 
 pub(super) fn pair(flows: &mut Flows, points: &crate::base::ids::IdVec<super::PointId, crate::observations::PointFacts>) {
     pair_by_votes(flows);
-    super::asymmetric::pair(flows, points);
-    pair_by_elimination(flows);
-    number(flows);
+    if points.len() > 1 {
+        super::asymmetric::pair(flows, points);
+    }
+    let unpaired = unpaired(flows);
+    pair_by_elimination(flows, &unpaired);
+    number(flows, unpaired);
     let complaints = |flow: &Flow| {
-        let Answers { cnps, naks, .. } = flow.carried();
+        let Complaints { cnps, naks, .. } = flow.carried();
         flow.reverse.filter(|_| cnps + naks > 0).map(|about| (about, cnps, naks > 0))
     };
-    for (about, cnps, has_naks) in flows.par_iter().with_min_len(1024).filter_map(complaints).collect::<Vec<_>>() {
+    for (about, cnps, has_naks) in flows.par_iter().with_min_len(FLOWS_AT_ONCE).filter_map(complaints).collect::<Vec<_>>() {
         (flows[about].cnps, flows[about].has_naks) = (cnps, has_naks);
     }
 }

@@ -208,8 +208,7 @@ pub(super) fn find(fabric: &mut Fabric, hops: &[Hop]) {
         let ids: Vec<QueueId> = queues.into_iter().map(|queue| fabric.queues.push(queue)).collect();
         for &id in &fabric.directions[direction].sighting_ids {
             let sighting = &mut fabric.flows[id.flow].sightings[id.nth as usize];
-            let has_lane =
-                |queue: &&QueueId| fabric.queues[**queue].lane_ids.binary_search(&(sighting.facts.lane as usize)).is_ok();
+            let has_lane = |queue: &&QueueId| fabric.queues[**queue].lane_ids.binary_search(&(sighting.lane as usize)).is_ok();
             sighting.queue = *ids.iter().find(has_lane).unwrap_or(&ids[0]);
             fabric.queues[sighting.queue].sighting_ids.push(id);
         }

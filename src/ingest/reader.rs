@@ -4,7 +4,7 @@
 
 use super::strand::{Front, Spares, Strand};
 use super::{Group, Plan, Taps};
-use crate::base::frame::FrameRef;
+use crate::base::frame::{FrameId, FrameRef};
 use crate::base::{index, prefetch};
 use crate::decode::{Batch, Brief, Packet};
 use rayon::prelude::*;
@@ -31,19 +31,19 @@ impl Arrival<'_> {
     }
 }
 
-/// The batches that hold a round's packets.
+/// The batches that hold a round's packets, each with its first frame.
 #[derive(Default)]
-pub struct Round(Vec<Arc<Batch>>);
+pub struct Round(Vec<(FrameId, Arc<Batch>)>);
 
 impl Round {
     #[inline]
     pub fn frame(&self, brief: &Brief) -> FrameRef {
-        self.0[brief.batch as usize].frame(brief)
+        FrameRef { time: brief.time, id: self.0[brief.batch as usize].0.later_by(brief.record) }
     }
 
     #[inline]
     pub fn prefetch(&self, brief: &Brief) {
-        if let Some(packet) = self.0[brief.batch as usize].decoded(brief) {
+        if let Some(packet) = self.0[brief.batch as usize].1.decoded(brief) {
             prefetch(packet);
             prefetch(&packet.body);
         }
@@ -52,7 +52,7 @@ impl Round {
     /// Shows the whole packet to `visit`.
     #[inline(always)]
     pub fn open<T>(&self, brief: &Brief, visit: impl FnOnce(&Arrival<'_>) -> T) -> T {
-        let batch = &*self.0[brief.batch as usize];
+        let batch = &*self.0[brief.batch as usize].1;
         let packet = &*batch.packet(brief);
         let sampling = batch.wrapper(packet).and_then(|wrapper| wrapper.sampling);
         visit(&Arrival { frame: batch.frame(brief), sampling, flow_hash: brief.flow_hash, packet, batch })
@@ -80,7 +80,7 @@ impl<'a> Reader<'a> {
     /// Replaces `round` by the next, which may be empty, and shows its packets with the index of their tap and the place of their batch.
     pub fn read(&mut self, round: &mut Round, visit: impl FnMut(usize, u32, &[Brief])) {
         if let Ok(spares) = self.spares.get_mut() {
-            spares.extend(round.0.drain(..).filter_map(Arc::into_inner));
+            spares.extend(round.0.drain(..).filter_map(|(_, batch)| Arc::into_inner(batch)));
         }
         self.strands.par_iter_mut().for_each(|strand| strand.read_ahead(&self.spares));
         crate::base::timings::timed("routing", || self.merge(round, visit));
@@ -99,7 +99,7 @@ impl<'a> Reader<'a> {
         while let Some(Reverse((_, lead))) = fronts.pop() {
             let (strand, limit) = (&mut self.strands[lead], fronts.peek().map(|Reverse((time, _))| *time));
             let place = *strand.place.get_or_insert_with(|| {
-                round.0.push(strand.current.clone());
+                round.0.push((strand.current.first_frame, strand.current.clone()));
                 index(round.0.len() - 1)
             });
             let left = &strand.current.briefs[strand.taken..];

@@ -1,5 +1,7 @@
 //! JSON for scripts.
 
+mod compact;
+
 use super::sheets;
 use crate::model::{FlowRow, Report};
 use anyhow::Result;
@@ -23,7 +25,7 @@ pub fn pretty(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn report(report: &Report, out: &mut dyn Write) -> Result<()> {
-    write(report, report.flows.len() <= PRETTY_FLOWS, out)
+    if report.flows.len() <= PRETTY_FLOWS { pretty(report, out) } else { Ok(compact::write(report, out)?) }
 }
 
 pub fn flow(report: &Report, flow: &FlowRow, out: &mut dyn Write) -> Result<()> {

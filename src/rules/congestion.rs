@@ -88,16 +88,22 @@ fn longest_hold(root: Queue<'_>, windows: &Intervals) -> Nanos {
 }
 
 fn beyond(root: Queue<'_>, windows: &Intervals) -> Beyond {
-    let flows = root.flows().map(|(flow, _)| flow).filter(|flow| flow.has_data && flow.lives_in(windows));
+    let (mut stalled_flows, mut host_pairs, mut marked_later) = (0, Vec::new(), Vec::new());
+    for (flow, _) in root.flows().filter(|(flow, _)| flow.has_data && flow.lives_in(windows)) {
+        stalled_flows += 1;
+        host_pairs.extend(Some((flow.key.dst, flow.key.src)).filter(|pair| host_pairs.last() != Some(pair)));
+        if flow.cnps > 0 && flow.cnps > flow.most(|facts| facts.sent.traffic.ce) {
+            marked_later.push(flow.key.dst);
+        }
+    }
     let mut senders: BTreeMap<Addr, BTreeSet<Addr>> = BTreeMap::new();
-    flows.clone().for_each(|flow| _ = senders.entry(flow.key.dst).or_default().insert(flow.key.src));
+    host_pairs.into_iter().for_each(|(receiver, sender)| _ = senders.entry(receiver).or_default().insert(sender));
     let fan_ins = senders.iter().map(|(receiver, senders)| (*receiver, senders.len()));
-    let marked_later = flows.clone().filter(|flow| flow.cnps > flow.most(|facts| facts.sent.traffic.ce));
     Beyond {
-        stalled_flows: flows.count(),
+        stalled_flows,
         receivers: senders.len(),
         fan_in: fan_ins.max_by_key(|(_, senders)| *senders).filter(|(_, senders)| *senders > 1),
-        marked_further_on: marked_later.map(|flow| flow.key.dst).collect(),
+        marked_further_on: marked_later.into_iter().collect(),
     }
 }
 
@@ -121,6 +127,7 @@ fn claim(fabric: &Fabric, at: usize, summed: &Summed) -> Congestion {
     let is_harmless = incident.tree.spread().is_empty() && incident.lossy.is_empty();
     let with_its_end = |window: &Window| Window::new(window.start, window.end + window.len());
     let storms = || incident.windows.iter().filter(|_| incident.kind == Kind::PauseStorm).map(with_its_end);
+    let lost_in_a_storm = |flow: &crate::fabric::Flow| storms().any(|storm| flow.lost_in(storm));
     let (peak, peak_queue) = peak(root, incident);
     let hides_pauses = root.feeders().any(|(feeder, feed)| feed.has_data && !feeder.would_show_pauses());
     let waited =
@@ -134,7 +141,7 @@ fn claim(fabric: &Fabric, at: usize, summed: &Summed) -> Congestion {
         is_marked: incident.windows.iter().any(|window| !root.ce.touching(*window).is_empty()),
         is_contained: incident.kind.is_queue() && is_harmless && root.direction().is_fed(),
         may_have_paused: hides_pauses && peak_queue.is_none_or(|wait| wait >= DEEP_QUEUE),
-        drops_at_the_end: root.flows().filter(|(flow, _)| storms().any(|storm| flow.lost_in(storm))).count(),
+        drops_at_the_end: storms().next().map_or(0, |_| root.flows().filter(|(flow, _)| lost_in_a_storm(flow)).count()),
         beyond: (incident.kind == Kind::Backpressure).then(|| beyond(root, &incident.windows)),
         round_trips: (incident.kind == Kind::Backpressure).then(|| round_trips(root.direction(), &incident.reach())).flatten(),
         siblings_speed: siblings_speed(fabric, root.direction()).filter(|_| incident.kind == Kind::LinkOverload),

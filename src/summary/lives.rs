@@ -26,10 +26,10 @@ fn notable<'a>(
     let lists =
         diagnosis.findings.iter().take(FINDINGS).flat_map(|finding| [&finding.victims, &finding.culprits, &finding.flows]);
     let named = (0..NOTABLE).flat_map(|rank| lists.clone().filter_map(move |list| list.get(rank).copied()));
-    let sizes = with_data.map(|(number, flow)| (Reverse(flow.most(|facts| facts.sent.traffic.payload_bytes)), number));
-    let largest = crate::base::least(sizes, NOTABLE);
+    let mut largest = crate::base::Least::new(NOTABLE);
+    with_data.for_each(|(number, flow)| largest.offer((Reverse(flow.most(|facts| facts.sent.traffic.payload_bytes)), number)));
     let mut chosen = Vec::new();
-    for number in named.chain(largest.iter().map(|(_, number)| *number)) {
+    for number in named.chain(largest.in_order().into_iter().map(|(_, number)| number)) {
         if chosen.len() < NOTABLE && !chosen.contains(&number) && listed.find(number).is_some() {
             chosen.push(number);
         }

@@ -5,20 +5,21 @@ use crate::base::spans::Spans;
 use crate::base::text::{count, some_of};
 use crate::base::time::{Nanos, Window};
 use crate::episodes::thresholds::{BRIEF_QUEUE, EPISODE_GAP};
-use crate::fabric::{Fabric, Point};
+use crate::fabric::{FLOWS_AT_ONCE, Fabric, Point};
 use crate::model::{PointRow, PrecisionRow};
 use crate::observations::LaneFacts;
+use rayon::prelude::*;
 
 fn widest<'a>(bins: impl Iterator<Item = &'a Bin>) -> Option<Nanos> {
     bins.map(|bin| bin.window.len().max(FINEST_BIN)).max()
 }
 
 pub(super) fn row(fabric: &Fabric, point: &Point) -> PrecisionRow {
-    let flows = || point.sightings.iter().map(|id| &fabric.flows.sighting(*id).facts);
+    let flows = || point.sightings.par_iter().with_min_len(FLOWS_AT_ONCE).map(|id| &fabric.flows.sighting(*id).facts);
     let dropped = |runs: fn(&LaneFacts) -> &Spans| point.lanes.iter().map(|lane| runs(lane).dropped()).sum();
     PrecisionRow {
         zoomed_ns: point.window.iter().flat_map(|window| point.log.covered().within(*window)).map(Window::len).sum(),
-        flow_bin_ns: widest(flows().flat_map(|facts| &facts.bins)),
+        flow_bin_ns: flows().filter_map(|facts| widest(facts.bins.iter())).max(),
         link_bin_ns: widest(point.lanes.iter().flat_map(|lane| &lane.bins)),
         samples_thinned: point.samples_thinned,
         pauses_fused_within_ns: point.pauses.iter().map(|pause| pause.spans.gap()).max().unwrap_or_default(),

@@ -1,6 +1,9 @@
 //! Mirror copies of the packets that PSNs cannot sort out: ACKs, CNPs, datagrams.
 
+use crate::base::addr::mix;
 use crate::base::time::Nanos;
+use rocescope_parsers::ids::Psn;
+use rocescope_parsers::opcode::Opcode;
 
 /// The longest that a switch holds a packet between its ingress and its egress mirror.
 pub(super) const COPY_DELAY: Nanos = Nanos::millis(1);
@@ -39,6 +42,14 @@ pub(super) struct Print {
     pub marking: Marking,
 }
 
+impl Print {
+    /// `start` has the first bytes after the BTH.
+    #[inline]
+    pub fn content(start: u64, psn: Psn, opcode: Opcode) -> u32 {
+        mix(start, u64::from(psn.get()) << 8 | u64::from(opcode.0)) as u32
+    }
+}
+
 /// The latest such packets of one direction that have not been seen twice.
 #[derive(Default)]
 pub(super) struct Recent {
@@ -49,6 +60,11 @@ pub(super) struct Recent {
 }
 
 impl Recent {
+    #[inline]
+    pub fn prefetch(&self) {
+        crate::base::prefetch(&self.prints);
+        crate::base::prefetch(&self.next);
+    }
     /// Such packets are often truly repeated, so equal bytes alone do not make a copy.
     pub fn original_of(&mut self, print: Print, doubling: bool) -> Option<Print> {
         let is_cnp = |print: &Print| print.marking == Marking::Cnp;

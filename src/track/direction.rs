@@ -9,7 +9,7 @@ use super::reads::Reads;
 use super::sending::{BurstRoom, Sending};
 use crate::base::addr::FlowKey;
 use crate::base::frame::FrameRef;
-use crate::base::series::{Cursor, Series};
+use crate::base::series::{Cursor, Volume};
 use crate::base::time::{Nanos, Window};
 use crate::base::{prefetch, prefetch_from};
 use crate::decode::Network;
@@ -34,6 +34,8 @@ pub(super) struct Rare {
     pub responses: Option<PsnSpace>,
     pub reads: Reads,
     pub facts: RareFacts,
+    /// Its packets that are requests without data, such as READs.
+    pub bare_requests: u64,
 
     pub passes: Passes,
     /// The highest TTL of any of its passes, and the highest PSNs that came with that.
@@ -63,22 +65,12 @@ pub(super) struct Edge {
     pub weight: u64,
 }
 
-/// The counts of `Traffic` that every packet adds to.
-#[derive(Default)]
-pub(super) struct Counted {
-    pub packets: u64,
-    pub data_packets: u64,
-    pub payload_bytes: u64,
-    pub not_ect: u64,
-}
-
 /// Five cache lines, of which most packets touch two. `facts` gets its counts when the capture ends.
 #[repr(C, align(64))]
 #[derive(Default)]
 pub(super) struct Direction {
     pub lane: u32,
     pub peer: Option<u32>,
-    pub cursor: Cursor,
     pub largest: u16,
     pub path_mtu: Option<NonZeroU16>,
     /// The block of PSNs under which it is indexed for pairing.
@@ -89,8 +81,10 @@ pub(super) struct Direction {
     /// It carries storage calls, so its READs and WRITEs may be their data.
     pub is_storage: bool,
     pub seen: bool,
-    pub traffic: Counted,
-    /// The hash of its key.
+    /// It counts the requests and READ responses.
+    pub cursor: Cursor,
+    /// Its key's hashes: that by which its packets are sampled, and that by which it is found.
+    pub stable_hash: u64,
     pub hash: u64,
     pub last_data: Nanos,
     pub requests: PsnSpace,
@@ -107,8 +101,14 @@ pub(super) struct Direction {
 const _: () = assert!(size_of::<Direction>() == 5 * 64);
 
 impl Direction {
-    pub fn new(key: FlowKey, hash: u64) -> Self {
-        Self { hash, shortest_round_trip: Nanos::LATEST, facts: Facts { key, ..Facts::default() }, ..Self::default() }
+    pub fn new(key: FlowKey) -> Self {
+        Self {
+            stable_hash: key.stable_hash(),
+            hash: key.quick_hash(),
+            shortest_round_trip: Nanos::LATEST,
+            facts: Facts { key, ..Facts::default() },
+            ..Self::default()
+        }
     }
 
     /// Asks for what every packet needs.
@@ -118,11 +118,9 @@ impl Direction {
         prefetch(&self.hash);
     }
 
-    /// Asks for what every packet writes to beyond it.
     #[inline(always)]
-    pub fn prefetch_counts(&self, series: &Series) {
-        self.requests.prefetch();
-        series.prefetch(self.cursor);
+    pub fn packets(&self) -> u64 {
+        self.cursor.total().packets
     }
 
     #[inline]
@@ -140,11 +138,17 @@ impl Direction {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch);
     }
 
-    /// Asks for what it points to.
+    /// Asks for what an ACK needs of both directions of its queue pair.
+    #[inline]
+    pub fn prefetch_for_ack(&self) {
+        prefetch_from(&self.lane, 4 * 64);
+    }
+
+    /// Asks for what an ACK needs beyond them.
     #[inline]
     pub fn prefetch_details(&self) {
-        self.prefetch_sending();
-        self.recent.as_deref().into_iter().for_each(prefetch);
+        self.sending.as_deref().into_iter().for_each(Sending::prefetch_awaited);
+        self.recent.as_deref().into_iter().for_each(|recent| recent.prefetch());
     }
 
     /// When its last packet came, if the PSNs that it has just skipped may account for the time since.
@@ -189,7 +193,7 @@ impl Direction {
     /// Packets since the last change of class belong to the class that ends here.
     pub fn close_class(&mut self) {
         let counted: u64 = self.sent().classes.iter().map(|(_, packets)| packets).sum();
-        let (dscp, packets) = (self.dscp, self.traffic.packets);
+        let (dscp, packets) = (self.dscp, self.packets());
         if packets > counted {
             count_class(&mut self.sending().facts.classes, dscp, packets - counted);
         }
@@ -206,7 +210,7 @@ impl Direction {
     }
 
     /// Takes the first or last packet of a message, seen for the first time.
-    #[inline(never)]
+    #[inline(always)]
     pub fn message_edge(&mut self, edge: &Edge, novelty: Novelty, burst_room: &mut BurstRoom) {
         let (layout, payload, now) = (edge.layout, edge.payload_len, edge.frame.time);
         if !layout.last && payload.is_power_of_two() && (256..=4096).contains(&payload) {
@@ -260,7 +264,7 @@ impl Direction {
     /// Forgets the connection's sequence, as when the QPN is used for another.
     pub fn reset(&mut self) {
         let (tail, frame) = (self.requests.unseen_tail(), self.facts.first);
-        if tail > 0 && self.traffic.packets > 0 {
+        if tail > 0 && self.packets() > 0 {
             self.facts.trouble_mut().missed.add_many(tail, frame);
         }
         self.requests.finish(&mut self.facts.trouble);
@@ -322,14 +326,15 @@ impl Direction {
         }
         self.finish_sending();
         self.recent = None;
-        let mut facts =
-            std::mem::take(&mut self.facts).into_flow_facts(self.rare.take().map(|rare| rare.facts).unwrap_or_default());
+        let (rare_facts, bare_requests) = self.rare.take().map(|rare| (rare.facts, rare.bare_requests)).unwrap_or_default();
+        let mut facts = std::mem::take(&mut self.facts).into_flow_facts(rare_facts);
         (facts.lane, facts.ttl) = (self.lane, self.ttl);
         (facts.last, facts.path_mtu) = (facts.last.max(self.last_data), self.path_mtu.map(NonZeroU16::get));
-        facts.sent.0.take_if(|_| self.traffic.packets == 0);
+        facts.sent.0.take_if(|_| self.packets() == 0);
         if let Some(sent) = &mut facts.sent.0 {
-            let Counted { packets, data_packets, payload_bytes, not_ect } = self.traffic;
-            let not_ect = if facts.network == Network::Ip { not_ect } else { 0 };
+            let Volume { packets, goodput: payload_bytes, .. } = self.cursor.total();
+            let data_packets = packets - bare_requests;
+            let not_ect = if facts.network == Network::Ip { sent.traffic.not_ect } else { 0 };
             sent.traffic = Traffic { packets, data_packets, payload_bytes, not_ect, ..sent.traffic };
             (sent.last_data, sent.ends_mid_message, sent.largest_payload) = (self.last_data, self.mid_message, self.largest);
             sent.bursts.shrink_to_fit();

@@ -7,25 +7,26 @@ use crate::decode::Network;
 use crate::observations::{Answers, Ecn, FlowFacts, Outer, Pairing, Probes, Sent, Trouble};
 use rocescope_parsers::opcode::Service;
 
-/// The fields are those of `FlowFacts` and its `Answers`.
+/// The fields are those of `FlowFacts` and its `Answers`. What an ACK touches comes first.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Facts {
+    pub last: Nanos,
+    pub acks: u64,
+    pub icrc_checked: u64,
+    pub pairing: Option<Pairing>,
+    pub trouble: Option<Box<Trouble>>,
+    pub ecn: Option<Box<Ecn>>,
+    pub cnps: u64,
+    /// Empty while the direction sends, since `Sending` then has them.
+    pub sent: Sent,
+    pub first: FrameRef,
     pub key: FlowKey,
     pub service: Service,
     pub network: Network,
     pub is_further_pass: bool,
     pub is_rerouted: bool,
     pub src_port: u16,
-    pub first: FrameRef,
-    pub last: Nanos,
-    /// Empty while the direction sends, since `Sending` then has them.
-    pub sent: Sent,
-    pub acks: u64,
-    pub cnps: u64,
-    pub pairing: Option<Pairing>,
-    pub icrc_checked: u64,
-    pub trouble: Option<Box<Trouble>>,
-    pub ecn: Option<Box<Ecn>>,
 }
 
 /// The part that few directions have.

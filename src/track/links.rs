@@ -1,13 +1,16 @@
 //! The third stage: each point's link takes its shards' notices, in the order of the packets.
 
 use super::archives::Archives;
-use super::link::{Inlet, Link};
+use super::link::{Inlet, Link, Numbers};
 use super::notices::{Outbox, Steady};
 use super::routing::ShardId;
+use crate::base::limits::SHARDS_PER_POINT;
 use rayon::prelude::*;
 
 /// A shard's notices are fetched this many before they are taken.
 const LOOK_AHEAD: usize = 4;
+/// Frames are merged this many at a time, which stay in the nearest cache.
+const BLOCK: usize = 256;
 
 /// A round that the shards have tracked.
 #[derive(Default)]
@@ -33,50 +36,73 @@ struct FedLink {
     feeds: Vec<Feed>,
     /// The feed of each packet that waits to be taken.
     order: Vec<u8>,
+    merged: Vec<Steady>,
 }
 
-/// A feed with the frames that it has left.
-type Queue<'a> = (std::slice::Iter<'a, Option<Steady>>, &'a mut Feed);
+/// The frames that a feed has left.
+#[derive(Default)]
+struct Queue<'a> {
+    frames: std::slice::Iter<'a, Steady>,
+    numbers: Numbers<'a>,
+}
 
-/// Takes the packets that fit a streak, and returns the rest of `order`.
+/// Merges frames into their order, with the link's numbers. Returns how many came before one that has no number yet.
 #[inline(never)]
-fn take_streak<'a>(link: &mut Link, mut order: &'a [u8], queues: &mut [Queue<'_>]) -> &'a [u8] {
-    let Some(mut streak) = link.streak() else { return order };
-    while let [feed, rest @ ..] = order
-        && let Some((frames, feed)) = queues.get_mut(usize::from(*feed))
-        && let [Some(steady), later @ ..] = frames.as_slice()
-        && streak.take(steady, &feed.inlet)
-    {
+fn merge(order: &[u8], queues: &mut [Queue<'_>; SHARDS_PER_POINT], merged: &mut [Steady]) -> usize {
+    let take = |(feed, place): (&u8, &mut Steady)| {
+        let queue = &mut queues[usize::from(*feed) % SHARDS_PER_POINT];
+        let left = queue.frames.as_slice();
         // The processor does not follow so many streams by itself.
-        prefetch_index::prefetch_index(later, LOOK_AHEAD);
-        frames.next();
-        order = rest;
-    }
-    streak.end();
-    order
+        prefetch_index::prefetch_index(left, LOOK_AHEAD);
+        let frame = left.first()?;
+        let numbers = queue.numbers.of(frame.lane, frame.flow).or_else(|| frame.has_notice().then_some((0, 0)))?;
+        *place = *frame;
+        (place.lane, place.flow) = numbers;
+        queue.frames.next()
+    };
+    order.iter().zip(merged).map_while(take).count()
 }
 
 impl FedLink {
     fn take(&mut self, outboxes: &[Outbox]) {
-        if self.order.is_empty() {
-            return;
-        }
-        // The newest shards have no outbox yet.
-        let feeds = self.feeds.iter_mut().take_while(|feed| feed.shard < outboxes.len());
-        let mut queues: Vec<_> = feeds.map(|feed| (outboxes[feed.shard].steady[feed.frames_taken..].iter(), feed)).collect();
         let mut order = &self.order[..];
-        while let Some(feed) = order.split_off_first() {
-            let (frames, feed) = &mut queues[usize::from(*feed)];
-            if let Some(Some(steady)) = frames.next() {
-                self.link.take_steady(steady, &mut feed.inlet);
-                order = take_streak(&mut self.link, order, &mut queues);
-            } else {
-                self.link.take(&outboxes[feed.shard].notices[feed.notices_taken], &mut feed.inlet);
-                feed.notices_taken += 1;
+        self.merged.resize(self.merged.len().max(order.len().min(BLOCK)), Steady::SEE_NOTICE);
+        while !order.is_empty() {
+            let mut queues = <[Queue<'_>; SHARDS_PER_POINT]>::default();
+            // The newest shards have no outbox yet.
+            for (queue, feed) in queues.iter_mut().zip(&self.feeds).take_while(|(_, feed)| feed.shard < outboxes.len()) {
+                *queue = Queue { frames: outboxes[feed.shard].steady[feed.frames_taken..].iter(), numbers: feed.inlet.numbers() };
             }
-        }
-        for (frames, feed) in queues {
-            feed.frames_taken = outboxes[feed.shard].steady.len() - frames.len();
+            let (count, mut at) = (merge(order, &mut queues, &mut self.merged), 0);
+            let left = queues.map(|queue| queue.frames.len());
+            for (feed, left) in self.feeds.iter_mut().zip(left).take_while(|(feed, _)| feed.shard < outboxes.len()) {
+                feed.frames_taken = outboxes[feed.shard].steady.len() - left;
+            }
+            if count == 0 {
+                let Feed { shard, inlet, frames_taken, .. } = &mut self.feeds[usize::from(order[0])];
+                let unnumbered = outboxes[*shard].steady[*frames_taken];
+                inlet.lane(unnumbered.lane.into(), &mut self.link);
+                inlet.flow(unnumbered.flow, &mut self.link);
+            }
+            let merged = &self.merged[..count];
+            while let Some(first) = merged.get(at) {
+                if !first.has_notice() {
+                    at += self.link.take_streak(&merged[at..]);
+                }
+                match merged.get(at) {
+                    Some(packet) if packet.has_notice() => {
+                        let feed = &mut self.feeds[usize::from(order[at])];
+                        let notices = &outboxes[feed.shard].notices[feed.notices_taken..];
+                        prefetch_index::prefetch_index(notices, 2);
+                        self.link.take(&notices[0], &mut feed.inlet);
+                        feed.notices_taken += 1;
+                    }
+                    Some(packet) => self.link.take_steady(packet),
+                    None => {}
+                }
+                at += 1;
+            }
+            order = &order[count..];
         }
         self.order.clear();
     }
@@ -102,7 +128,7 @@ impl Links {
     }
 
     pub fn add_point(&mut self, link: Link) {
-        self.by_point.push(FedLink { link, feeds: Vec::new(), order: Vec::new() });
+        self.by_point.push(FedLink { link, feeds: Vec::new(), order: Vec::new(), merged: Vec::new() });
     }
 
     pub fn add_shard(&mut self, point: usize) {

@@ -1,6 +1,6 @@
 //! What a shard tells its link: one notice for each frame.
 
-use crate::base::frame::FrameRef;
+use crate::base::frame::{FrameId, FrameRef};
 use crate::base::time::Nanos;
 use crate::observations::{LaneKey, PacketKind};
 use rocescope_parsers::ids::{Mac, Psn};
@@ -59,6 +59,7 @@ impl Progress {
 
 /// A plain WRITE in its turn, in half a cache line. The link's code for it needs few decisions.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Steady {
     pub frame: FrameRef,
     pub flow: u32,
@@ -66,11 +67,27 @@ pub(super) struct Steady {
     pub lane: u16,
     pub wire: u16,
     pub goodput: u16,
-    pub rarity: u8,
     pub progress: Progress,
+    pub rarity: u8,
 }
 
 impl Steady {
+    /// Holds the place of any other frame, which has a notice. It is rarer than every sample, and so ends a streak.
+    pub const SEE_NOTICE: Self = Self {
+        frame: FrameRef { time: Nanos::ZERO, id: FrameId::NONE },
+        flow: 0,
+        psn: Psn::new(0),
+        lane: 0,
+        wire: 0,
+        goodput: 0,
+        progress: Progress::Whole,
+        rarity: u8::MAX,
+    };
+
+    #[inline(always)]
+    pub fn has_notice(&self) -> bool {
+        self.rarity == Self::SEE_NOTICE.rarity
+    }
     #[inline(always)]
     pub fn passing(&self) -> Passing {
         Passing {
@@ -133,8 +150,8 @@ pub(super) struct Notice {
 /// One shard's notices of one round.
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// One for each frame. `None` stands for the next of `notices`.
-    pub steady: Vec<Option<Steady>>,
+    /// One for each frame.
+    pub steady: Vec<Steady>,
     pub notices: Vec<Notice>,
     /// The lanes that it has numbered since the round before, each with its first frame.
     pub new_lanes: Vec<(LaneKey, FrameRef)>,

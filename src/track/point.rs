@@ -4,14 +4,17 @@ use super::link::{Archive, Inlet, Link};
 use super::routing::Cuts;
 use super::shard::Shard;
 use super::unread::Tally;
-use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::order::Order;
+use crate::base::{index, prefetch};
 use crate::ingest::Tap;
 use crate::observations::{FlowFacts, PointFacts, Quality, UnreadFacts};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
+
+/// A shard's flow is fetched this many before it is merged.
+const LOOK_AHEAD: usize = 4;
 
 pub(super) struct Point {
     pub tap: Tap,
@@ -29,6 +32,10 @@ fn merge(mut shards: Vec<std::vec::IntoIter<(u32, Box<FlowFacts>)>>, mut take: i
     let mut heads: BinaryHeap<_> = shards.iter().enumerate().filter_map(|(at, flows)| head(at, flows.as_slice())).collect();
     while let Some(mut least) = heads.peek_mut() {
         let Reverse((_, at)) = *least;
+        shards[at].as_slice().get(LOOK_AHEAD).into_iter().for_each(|(_, later)| {
+            prefetch(&later.key);
+            prefetch(&later.lane);
+        });
         shards[at].next().into_iter().for_each(|(own, flow)| take(at, own, flow));
         match head(at, shards[at].as_slice()) {
             Some(next) => *least = next,

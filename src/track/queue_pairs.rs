@@ -6,6 +6,7 @@ mod oddities;
 mod passes;
 mod responses;
 mod steady;
+mod table;
 
 use super::control::Connection;
 use super::copies::{Copies, Marking, Print};
@@ -18,19 +19,17 @@ use super::psn::{Context, Novelty, Transmission};
 use super::reads::packets_of;
 use super::sending::BurstRoom;
 use super::storage::Storage;
-use crate::base::addr::mix;
 use crate::base::budgets::Budgets;
 use crate::base::chunked::Chunked;
 use crate::base::frame::FrameRef;
 use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::rate::FRAME_OVERHEAD;
-use crate::base::series::Series;
+use crate::base::series::{Series, Volume};
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
 use crate::observations::{Answers, FlowFacts, PacketKind, Pairing, Sample, Station};
-use hashbrown::HashTable;
 pub(super) use lookup::{BLOCK, LOOK_AHEAD};
 pub(super) use memory::Usage;
 use rocescope_parsers::opcode::{Layout, Operation, Service};
@@ -54,7 +53,7 @@ pub(super) enum Taken {
 
 pub(super) struct QueuePairs {
     directions: Chunked<Direction>,
-    table: HashTable<lookup::Entry>,
+    table: table::Table,
     /// The direction that the packet in hand probably has.
     guess: u32,
     /// By the flow's own direction, the stations and the TTL.
@@ -111,7 +110,7 @@ impl QueuePairs {
     pub fn new(budgets: &Budgets) -> Self {
         Self {
             directions: Chunked::default(),
-            table: HashTable::new(),
+            table: table::Table::with_room_for(0),
             guess: 0,
             further_passes: FxHashMap::default(),
             latencies: Latencies::default(),
@@ -167,7 +166,7 @@ impl QueuePairs {
 
     /// A CM handshake names both ends.
     pub fn connect(&mut self, connection: &Connection) {
-        let [Some(a), Some(b)] = connection.keys.map(|key| self.find(&key, key.stable_hash())) else { return };
+        let [Some(a), Some(b)] = connection.keys.map(|key| self.find(&key, key.quick_hash())) else { return };
         for id in [a, b] {
             let direction = &mut self.directions[id as usize];
             direction.reset();
@@ -186,7 +185,7 @@ impl QueuePairs {
         // CNPs have a class and a source port of their own, and ACKs may have.
         let defines = match layout.operation {
             Operation::Cnp => !direction.seen,
-            Operation::Ack | Operation::AtomicAck => direction.traffic.packets == 0,
+            Operation::Ack | Operation::AtomicAck => direction.packets() == 0,
             _ => true,
         };
         if !direction.seen {
@@ -285,7 +284,7 @@ impl QueuePairs {
         let passing = event.pass(Passing {
             lane,
             flow: id,
-            rarity: Sample::rarity(hash, rdma.bth.psn),
+            rarity: Sample::rarity(self.directions[id as usize].stable_hash, rdma.bth.psn),
             kind,
             psn: rdma.bth.psn,
             wire: packet.wire_len.saturating_add(FRAME_OVERHEAD),
@@ -346,32 +345,34 @@ impl QueuePairs {
         let (direction, now, layout) = (&mut self.directions[id as usize], arrival.frame.time, rdma.bth.opcode.layout());
         let (weight, payload) = (u64::from(passing.weight), rdma.payload_len);
         let is_data = matches!(layout.operation, Operation::Send | Operation::Write | Operation::ReadResponse);
-        if direction.traffic.packets == 0 {
+        let is_first = direction.packets() == 0;
+        if is_first {
             direction.sending().facts.first_data = arrival.frame;
         }
-        direction.traffic.packets += weight;
-        direction.traffic.data_packets += weight * u64::from(is_data);
-        direction.traffic.not_ect += weight * u64::from(is_data && arrival.packet.ecn() == 0);
+        if !is_data {
+            direction.rare().bare_requests += weight;
+        } else if arrival.packet.ecn() == 0 {
+            direction.sending().facts.traffic.not_ect += weight;
+        }
         passing.resumes_message = direction.mid_message && !layout.first && novelty == Novelty::New;
         // A packet that others overtook says nothing of what is still to come.
         let mid_message = if novelty == Novelty::Filler { direction.mid_message } else { !layout.last };
         (direction.last_data, direction.mid_message, passing.mid_message) = (now, mid_message, Some(mid_message));
         if novelty.is_first_sight() {
             passing.goodput = payload;
-            direction.traffic.payload_bytes += weight * u64::from(payload);
             if payload > direction.largest {
                 direction.record_size(payload, layout);
             }
             if novelty == Novelty::AfterGap {
                 direction.forget_message();
             }
-            if layout.first || layout.last || direction.traffic.packets == weight {
+            if layout.first || layout.last || is_first {
                 let Bth { psn, ack_request, .. } = rdma.bth;
                 let edge = Edge { layout, psn, payload_len: payload, ack_request, frame: arrival.frame, weight };
                 direction.message_edge(&edge, novelty, &mut self.burst_room);
             }
         }
-        self.series.load(now, id, &mut direction.cursor).add(passing.wire, passing.goodput, weight);
+        self.series.count(now, id, &mut direction.cursor, Volume::of(passing.wire, passing.goodput, weight));
         if passing.ce {
             self.marked(id, arrival.frame, weight);
         }
@@ -390,7 +391,7 @@ impl QueuePairs {
             let earlier = sending.awaiting_cnp.get().filter(|since| frame.time - *since < Nanos::millis(10));
             sending.awaiting_cnp.set(earlier.unwrap_or(frame.time));
         }
-        let load = self.series.load(frame.time, id, &mut direction.cursor);
+        let load = self.series.cell(frame.time, id, &mut direction.cursor);
         load.ce = load.ce.saturating_add(weight as u32);
     }
 
@@ -456,13 +457,18 @@ impl QueuePairs {
         direction.path_mtu.or_else(|| self.directions[direction.peer? as usize].path_mtu).map(NonZeroU16::get)
     }
 
+    #[inline(always)]
+    fn original_of(&mut self, id: u32, print: Print) -> Option<Print> {
+        let doubling = self.copies.doubling(self.copies_elsewhere);
+        self.directions[id as usize].recent.get_or_insert_default().original_of(print, doubling)
+    }
+
     /// A packet that takes no PSN of its direction.
     #[inline(never)]
     fn unsequenced(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma) -> Novelty {
         let (packet, rest) = (arrival.packet, arrival.batch.bytes(rdma.rest));
         let start = rest.iter().take(8).fold(0, |word, byte| word << 8 | u64::from(*byte));
-        let content = mix(start, u64::from(rdma.bth.psn.get()) << 8 | u64::from(rdma.bth.opcode.0)) as u32;
-        let direction = &mut self.directions[id as usize];
+        let content = Print::content(start, rdma.bth.psn, rdma.bth.opcode);
         let marking = match rdma.bth.opcode.layout().operation {
             Operation::Cnp => Marking::Cnp,
             _ if packet.congested(rdma) => Marking::Ce,
@@ -470,12 +476,11 @@ impl QueuePairs {
         };
         let print = Print { content, time: arrival.frame.time, ip_id: packet.ip_id, ttl: packet.ttl, marking };
         if arrival.sampling.is_none()
-            && let Some(first) =
-                direction.recent.get_or_insert_default().original_of(print, self.copies.doubling(self.copies_elsewhere))
+            && let Some(first) = self.original_of(id, print)
         {
             return Novelty::Copy { adds_ce: marking == Marking::Ce && first.marking != Marking::Ce && kind_of(rdma).is_data() };
         }
-        direction.facts.last = arrival.frame.time;
+        self.directions[id as usize].facts.last = arrival.frame.time;
         match rdma.bth.opcode.layout().operation {
             Operation::Ack | Operation::AtomicAck => self.ack(id, arrival, rdma),
             Operation::Cnp => self.cnp(id, arrival, arrival.weight()),
@@ -488,14 +493,15 @@ impl QueuePairs {
     pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
         self.latencies.flush(&mut self.directions);
         (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
-        let mut bins = self.series.finish(self.directions.len(), last);
-        let mut order: Vec<_> = self.directions.iter_mut().map(|direction| direction.facts.key).zip(0u32..).collect();
+        let of = |(direction, id): (&mut Direction, u32)| ((direction.facts.key, id), direction.cursor.total());
+        let (mut order, totals): (Vec<_>, _) = self.directions.iter_mut().zip(0..).map(of).unzip();
+        let mut bins = self.series.finish(totals, last);
         order.sort_unstable();
         // The later stages go through the flows in this order many times, and so find each in memory after the one before.
         let flow = |(nth, &(_, id)): (usize, &(_, u32))| {
             let upcoming = |steps: usize| order.get(nth + steps).map(|(_, id)| &self.directions[*id as usize]);
             upcoming(LOOK_AHEAD).into_iter().for_each(Direction::prefetch_all);
-            upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_details);
+            upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_sending);
             let facts = FlowFacts { bins: take(&mut bins[id as usize]), ..self.directions[id as usize].finish(last) };
             let Answers { acks, naks, rnr_naks, cnps } = facts.answers;
             (facts.is_flow() || acks + naks + rnr_naks + cnps > 0).then(|| (id, Box::new(facts)))

@@ -41,9 +41,46 @@ pub(super) struct Cuts {
     pub longest_kept: u16,
 }
 
+#[inline(always)]
+fn bucket(brief: &Brief) -> usize {
+    usize::from(brief.host_pair) % BUCKETS
+}
+
 impl PointRoutes {
     fn new() -> Self {
         Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), cuts: Cuts::default() }
+    }
+
+    /// Returns the briefs that are left, from the first whose hosts have no shard yet or whose inbox is full.
+    #[inline(never)]
+    fn route_while_room<'a>(
+        &mut self,
+        briefs: &mut &'a [Brief],
+        batch: u32,
+        inboxes: &mut [Vec<Brief>],
+        order: &mut Vec<ShardId>,
+    ) -> &'a [Brief] {
+        let (start, by_bucket) = (order.len(), &*self.by_bucket);
+        order.resize(start + briefs.len(), UNDEALT);
+        let mut routed = 0;
+        for (brief, shard) in briefs.iter().zip(&mut order[start..]) {
+            *shard = by_bucket[bucket(brief)];
+            let Some(inbox) = inboxes.get_mut(*shard as usize) else { break };
+            prefetch_index::prefetch_index(&*inbox, inbox.len() + 3);
+            // With room for sure, the brief is copied once and not by way of the stack.
+            if inbox.len() == inbox.capacity() {
+                break;
+            }
+            inbox.push_mut(*brief).batch = batch;
+            if brief.cut_to > self.cuts.longest_kept {
+                std::hint::cold_path();
+                self.cuts.longest_kept = brief.cut_to;
+            }
+            routed += 1;
+        }
+        order.truncate(start + routed);
+        *briefs = &briefs[routed..];
+        briefs
     }
 
     #[cold]
@@ -82,30 +119,27 @@ impl Router {
             if self.points.len() <= point {
                 self.points.resize_with(point + 1, PointRoutes::new);
             }
-            let (routes, range) = (&mut self.points[point], self.range);
-            for brief in briefs {
-                if !range.contains(brief.time) {
-                    let since = routes.cuts.left_out_since.get_or_insert(brief.time);
-                    *since = brief.time.min(*since);
-                    continue;
-                }
-                if brief.cut_to > routes.cuts.longest_kept {
-                    routes.cuts.longest_kept = brief.cut_to;
-                }
-                let bucket = usize::from(brief.host_pair) % BUCKETS;
-                if routes.by_bucket[bucket] == UNDEALT {
-                    routes.deal(bucket, || {
+            let routes = &mut self.points[point];
+            let mut route = |mut briefs: &[Brief]| {
+                while let [next, ..] = routes.route_while_room(&mut briefs, batch, inboxes, order) {
+                    if let Some(full) = inboxes.get_mut(routes.by_bucket[bucket(next)] as usize) {
+                        full.reserve(1);
+                        continue;
+                    }
+                    routes.deal(bucket(next), || {
                         self.new_shards.push(point);
                         inboxes.push(Vec::new());
                         index(inboxes.len() - 1)
                     });
                 }
-                let shard = routes.by_bucket[bucket];
-                let inbox = &mut inboxes[shard as usize];
-                prefetch_index::prefetch_index(&*inbox, inbox.len() + 3);
-                inbox.push_mut(*brief).batch = batch;
-                order.push(shard);
+            };
+            if self.range == Window::ALL {
+                return route(briefs);
             }
+            let is_left_out = |brief: &Brief| !self.range.contains(brief.time);
+            briefs.split(is_left_out).for_each(route);
+            let left_out = briefs.iter().filter(|brief| is_left_out(brief)).map(|brief| brief.time);
+            routes.cuts.left_out_since = left_out.chain(routes.cuts.left_out_since).min();
         });
         self.shards = inboxes.len();
     }

@@ -62,6 +62,11 @@ impl Sending {
         prefetch_from(&self.begun[0], size_of::<Self>());
     }
 
+    #[inline]
+    pub fn prefetch_awaited(&self) {
+        prefetch_from(&self.begun[0], std::mem::offset_of!(Self, facts));
+    }
+
     /// Counts the first or last packet of a message. Those of one packet count in the facts at once.
     pub fn count(&mut self, layout: Layout, weight: u64) {
         let (begun, ended) = (weight * u64::from(layout.first), weight * u64::from(layout.last));

@@ -4,7 +4,7 @@
 
 use super::control::Control;
 use super::lane_keys::LaneKeys;
-use super::notices::{Event, Notice, Outbox, Passing};
+use super::notices::{Event, Notice, Outbox, Passing, Steady};
 use super::queue_pairs::{BLOCK, LOOK_AHEAD, QueuePairs, Taken};
 use super::storage::Storage;
 use super::switch::Switch;
@@ -56,20 +56,23 @@ impl Shard {
     /// Tracks its part of a round.
     pub fn track(&mut self, round: &Round, inbox: &[Brief], outbox: &mut Outbox) {
         outbox.notices.clear();
-        outbox.steady.clear();
+        // All are overwritten.
+        outbox.steady.resize(inbox.len(), Steady::SEE_NOTICE);
         let mut guesses = [0; BLOCK + LOOK_AHEAD];
-        for briefs in inbox.chunks(BLOCK) {
+        for (briefs, steady) in inbox.chunks(BLOCK).zip(outbox.steady.chunks_mut(BLOCK)) {
             self.queue_pairs.guess(round, briefs, &mut guesses);
             let mut at = 0;
             loop {
-                at += self.queue_pairs.take_while_steady(round, &briefs[at..], &guesses[at..], &self.lanes, &mut outbox.steady);
+                at += self.queue_pairs.take_while_steady(round, &briefs[at..], &guesses[at..], &self.lanes, &mut steady[at..]);
                 let Some(brief) = briefs.get(at) else { break };
-                self.take(round, brief, &mut outbox.notices);
-                outbox.steady.push(None);
+                let event = &mut outbox.notices.push_mut(Notice { frame: round.frame(brief), event: Event::Nothing }).event;
+                if !self.queue_pairs.take_plain(round, brief, &self.lanes, &mut self.counts, event) {
+                    self.take(round, brief, event);
+                }
+                steady[at] = Steady::SEE_NOTICE;
                 at += 1;
             }
         }
-
         self.counts.rdma += (outbox.steady.len() - outbox.notices.len()) as u64;
         self.packets += inbox.len() as u64;
         inbox.last().into_iter().for_each(|last| self.queue_pairs.retire_idle(last.time));
@@ -78,9 +81,8 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn take(&mut self, round: &Round, brief: &Brief, notices: &mut Vec<Notice>) {
+    fn take(&mut self, round: &Round, brief: &Brief, event: &mut Event) {
         round.open(brief, |arrival| {
-            let event = &mut notices.push_mut(Notice { frame: arrival.frame, event: Event::Nothing }).event;
             self.sampling = self.sampling.max(arrival.sampling);
             match &arrival.packet.body {
                 Body::Rdma(rdma) => self.rdma(arrival, rdma, event),

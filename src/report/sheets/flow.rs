@@ -1,7 +1,7 @@
 //! Flows as a list, and one flow in full.
 
 use super::{Bytes, Cell, Share, Sheet, link, words};
-use crate::base::least;
+use crate::base::Least;
 use crate::base::rate::BitRate;
 use crate::base::ratio;
 use crate::base::text::{bytes, count, or_dash, percent, queue_pair, some_of};
@@ -14,15 +14,15 @@ use std::cmp::Reverse;
 
 /// However many culprits there are, they leave half of the `most` rows to victims.
 fn worst_first(report: &Report, most: usize) -> Vec<&FlowRow> {
-    let worst = |is_culprit: bool| {
-        let rank =
-            |(at, f): (usize, &FlowRow)| (Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes)), at);
-        let flows = report.flows.iter().enumerate().filter(|(_, flow)| (flow.role == Role::Culprit) == is_culprit);
-        least(flows.map(rank), most).into_iter().map(|(_, at)| &report.flows[at])
-    };
-    let others = worst(false);
+    // One pass finds both, since it reads every row.
+    let mut worst = [Least::new(most), Least::new(most)];
+    for (at, f) in report.flows.iter().enumerate() {
+        let rank = Reverse((f.role, f.retransmitted_packets.unwrap_or(0) > 0, f.payload_bytes));
+        worst[usize::from(f.role == Role::Culprit)].offer((rank, at));
+    }
+    let [others, culprits] = worst.map(|worst| worst.in_order().into_iter().map(|(_, at)| &report.flows[at]));
     let victims = others.clone().filter(|flow| flow.role == Role::Victim).count();
-    worst(true).take(most - victims.min(most / 2)).chain(others).collect()
+    culprits.take(most - victims.min(most / 2)).chain(others).collect()
 }
 
 pub fn list(report: &Report, most: usize) -> Sheet {

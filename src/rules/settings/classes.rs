@@ -77,7 +77,7 @@ pub fn control_flows(fabric: &Fabric) -> FxHashSet<FlowId> {
 
 /// The first place where a flow's DSCP changes.
 fn remarking(flow: &Flow) -> Option<Mismatch> {
-    flow.sightings.iter().find_map(|here| {
+    flow.sightings.iter().filter(|here| here.previous.is_some() || here.facts.outer.is_some()).find_map(|here| {
         let new = here.facts.dscp()?;
         // A tunnel that gives unclassed packets a class is set up to do so.
         if let Some(inner) =
@@ -143,7 +143,7 @@ fn dscp_mismatch(between: &[&Flow], proof: &mut Proof) -> Option<Mismatch> {
 
 pub(super) fn mismatch(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut mismatches) = (Proof::default(), BTreeSet::new());
-    let (mut flows, control) = (by_ends(fabric), control_flows(fabric));
+    let (mut flows, control) = rayon::join(|| by_ends(fabric), || control_flows(fabric));
     for (flow, mismatch) in flows.iter().filter_map(|flow| Some((*flow, remarking(flow)?))) {
         mismatches.insert(mismatch);
         proof.observe_flows([flow], Shows::Remarked);
@@ -162,7 +162,8 @@ pub(super) fn mismatch(fabric: &Fabric) -> Option<Draft> {
 
 pub(super) fn cnp_in_data_class(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut shared) = (Proof::default(), None);
-    for flow in fabric.flows.iter().filter(|flow| flow.facts().any(|facts| facts.answers.cnps > 0)) {
+    for flow in fabric.flows.iter().filter(|flow| flow.sightings.iter().any(|seen| seen.ecn().is_some_and(|ecn| ecn.cnps.any())))
+    {
         let Some(data) = fabric.flows.reverse_of(flow).filter(|data| has_routable_data(data) && !has_small_writes_alone(data))
         else {
             continue;

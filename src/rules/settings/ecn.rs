@@ -34,6 +34,7 @@ pub(super) fn not_ect(fabric: &Fabric, incidents: &[Summed]) -> Option<Draft> {
 
 pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
     let at_source = |flow: &Flow| fabric.direction(flow.sightings[0].direction).tail().is_host;
+    let marked = fabric.flows.with_data().filter(|flow| flow.sightings[0].ecn().is_some());
     let is_always_marked = |flow: &&Flow| {
         let (queue, facts) = (fabric.queue(flow.sightings[0].queue), &flow.sightings[0].facts);
         let from_the_start = || facts.ecn.as_ref().is_some_and(|ecn| ecn.ce.frames.first() == Some(&facts.sent.first_data));
@@ -43,7 +44,7 @@ pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
         let no_queue_did_it = || at_source(flow) || queue.direction().full.is_empty() && queue.held.is_empty();
         facts.network == Network::Ip && throughout && from_the_start() && no_queue_did_it()
     };
-    let flows: Vec<&Flow> = fabric.flows.with_data().filter(is_always_marked).collect();
+    let flows: Vec<&Flow> = marked.filter(is_always_marked).collect();
     let confidence = if at_source(flows.first()?) { Confidence::Likely } else { Confidence::Possible };
     let proof = Proof { host: Some(flows[0].key.src), ..Proof::of_flows(flows, Shows::MarkedFromTheStart) };
     Some(proof.shows(Kind::SenderSetsCe, Severity::Warning, confidence, SettingFault::SenderSetsCe))

@@ -113,7 +113,7 @@ pub(super) fn loss_despite_pause(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut fault) = (Proof::default(), None);
     for one in obedience(fabric).filter(|one| one.late_packets < LATE_PACKETS) {
         let flight = one.limit.unwrap_or(SOFTWARE_JITTER) * 2;
-        for (flow, seen) in one.direction.flows().filter(|(_, seen)| one.hold.lanes.contains(&(seen.facts.lane as usize))) {
+        for (flow, seen) in one.direction.flows().filter(|(_, seen)| one.hold.lanes.contains(&(seen.lane as usize))) {
             // The packets passed here, around an XOFF, and vanished beyond.
             let Some(trouble) = seen.trouble().filter(|trouble| trouble.losses.count > trouble.losses_upstream) else { continue };
             let xoff = |loss: &Span| one.pause.spans.touching(Window::at(loss.window.start).widened(flight)).first();

@@ -43,8 +43,8 @@ fn has_all_that_others_saw(flow: &Flow, sighting: &Sighting) -> bool {
 
 fn missed_by_point(fabric: &Fabric, proof: &mut Proof) -> IdVec<PointId, u64> {
     let mut missed: IdVec<PointId, u64> = vec![0; fabric.points.len()].into();
-    for (flow, sighting) in fabric.flows.with_data().flat_map(|flow| flow.sightings.iter().map(move |sighting| (flow, sighting)))
-    {
+    let with_data = fabric.troubled_flows().filter(|flow| flow.has_data);
+    for (flow, sighting) in with_data.flat_map(|flow| flow.sightings.iter().map(move |sighting| (flow, sighting))) {
         let Some(events) = sighting.trouble().map(|trouble| &trouble.missed).filter(|events| events.any()) else { continue };
         // Packets that a parallel link carried are not missing.
         let is_routed = flow.sightings.iter().any(|other| other.facts.ttl != sighting.facts.ttl);

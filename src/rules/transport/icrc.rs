@@ -18,7 +18,7 @@ fn is_rewritten<'a>(sightings: impl IntoIterator<Item = &'a Sighting>) -> bool {
 }
 
 pub(super) fn finding(fabric: &Fabric) -> Option<Draft> {
-    fabric.flows.iter().flat_map(|flow| &flow.sightings).find(|seen| bad(seen) > 0)?;
+    fabric.troubled_flows().flat_map(|flow| &flow.sightings).find(|seen| bad(seen) > 0)?;
     let rewrites = |point: &Point| is_rewritten(point.sightings.iter().map(|id| fabric.flows.sighting(*id)));
     let rewriting: IdVec<PointId, bool> = fabric.points.iter().map(rewrites).collect();
     let (mut proof, mut packets, mut place, mut any_resent) = (Proof::default(), 0, None, false);

@@ -164,7 +164,7 @@ fn misses_packets(fabric: &Fabric, point: PointId) -> bool {
 
 pub(super) fn findings(fabric: &Fabric) -> Vec<Draft> {
     let troubled =
-        fabric.flows.iter().filter_map(|flow| flow.trouble().map(|(point, trouble)| Troubled { flow, point, trouble }));
+        fabric.troubled_flows().filter_map(|flow| flow.trouble().map(|(point, trouble)| Troubled { flow, point, trouble }));
     let troubled: Vec<Troubled<'_>> = troubled.collect();
     let waiting = senders::left_waiting(fabric, &troubled);
     let mut drafts = silence::findings(fabric, &troubled, &waiting);

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 /// The directions that carried some kind of NAK, each at the point that saw most.
 fn refusals(fabric: &Fabric, naks: fn(&Trouble) -> &Events) -> impl Iterator<Item = Troubled<'_>> {
-    fabric.flows.iter().filter_map(move |flow| {
+    fabric.troubled_flows().filter_map(move |flow| {
         let views = flow.sightings.iter().filter_map(|seen| Some(Troubled { flow, point: seen.point, trouble: seen.trouble()? }));
         views.max_by_key(|one| naks(one.trouble).count).filter(|one| naks(one.trouble).any())
     })

@@ -45,13 +45,13 @@ impl Clock {
         (frame.time - before.time >= SILENCE && self.stamps > 1).then_some(before)
     }
 
-    /// Whether it has seen enough stamps for the resolution.
+    /// Whether a stamp would be no step back, end no silence, and not be looked at for the resolution.
     #[inline]
-    pub fn is_settled(&self) -> bool {
-        self.stamps == RESOLUTION_STAMPS
+    pub fn only_ticks_at(&self, time: Nanos) -> bool {
+        self.stamps == RESOLUTION_STAMPS && (Nanos::ZERO..SILENCE).contains(&(time - self.previous.time))
     }
 
-    /// Stands for the ticks of a settled clock up to `frame`, with no silence and no step back among them.
+    /// Stands for such ticks up to `frame`.
     #[inline]
     pub fn skip_to(&mut self, frame: FrameRef) {
         self.previous = frame;
@@ -106,10 +106,10 @@ impl Spacing {
     /// Smaller frames take too few nanoseconds to time.
     const MIN_BYTES: u32 = 1000;
 
-    /// With equal sizes it does not matter which end of a frame is stamped.
+    /// The size of a frame that would make a pair with one of `bytes`. With equal sizes it does not matter which end is stamped.
     #[inline(always)]
-    pub fn is_pair(earlier_bytes: u32, bytes: u32) -> bool {
-        bytes == earlier_bytes && bytes >= Self::MIN_BYTES
+    pub fn partner(bytes: u32) -> u32 {
+        if bytes >= Self::MIN_BYTES { bytes } else { 0 }
     }
 
     /// Says whether the guess at the speed has changed.

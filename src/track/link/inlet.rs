@@ -16,16 +16,30 @@ pub struct Inlet {
     flow_blocks: Vec<u32>,
 }
 
+/// The link's numbers for a shard's lanes and flows, as far as it has given them.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers<'a> {
+    lanes: &'a [u32],
+    flow_blocks: &'a [u32],
+}
+
+impl Numbers<'_> {
+    #[inline(always)]
+    pub fn of(&self, lane: u16, flow: u32) -> Option<(u16, u32)> {
+        let (lane, block) = (self.lanes.get(usize::from(lane))?, self.flow_blocks.get((flow / FLOW_BLOCK) as usize)?);
+        Some((*lane as u16, block + flow % FLOW_BLOCK))
+    }
+}
+
 impl Inlet {
     #[inline]
     pub fn lane(&mut self, own: u32, link: &mut Link) -> u32 {
         self.lanes.get(own as usize).copied().unwrap_or_else(|| self.number_lanes(own, link))
     }
 
-    /// A shard's lane and flow, if the link has numbered both.
-    #[inline(always)]
-    pub(super) fn known(&self, lane: u16, flow: u32) -> Option<(u32, u32)> {
-        Some((*self.lanes.get(usize::from(lane))?, self.flow_blocks.get((flow / FLOW_BLOCK) as usize)? + flow % FLOW_BLOCK))
+    #[inline]
+    pub fn numbers(&self) -> Numbers<'_> {
+        Numbers { lanes: &self.lanes, flow_blocks: &self.flow_blocks }
     }
 
     #[cold]

@@ -4,12 +4,12 @@ use super::clock::Spacing;
 use super::tape::{Cue, Tape};
 use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
-use crate::base::series::{Cursor, Series};
+use crate::base::series::{Cursor, Series, Volume};
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{LaneFacts, LaneKey, PacketKind, PacketRecord, Sides};
+use crate::observations::{LaneFacts, LaneKey, PacketKind, Sides};
 use crate::track::lane_keys::LaneKeys;
-use crate::track::notices::{Lapse, Passing};
+use crate::track::notices::{Lapse, Passing, Steady};
 use rustc_hash::FxHashMap;
 
 /// Shorter gaps are pacing: a 4 KiB frame every 3 us is still 11 Gb/s.
@@ -49,35 +49,10 @@ pub struct Lanes {
     runs_per_lane: usize,
 }
 
-/// What tells whether a lane's next packet fits a streak.
-pub(super) struct LaneStreak {
-    lane: u16,
-    /// The end of the open bin.
-    until: Nanos,
-    previous: Nanos,
-    previous_wire: u16,
-    pairs_to_skip: u64,
-}
-
 /// The lane's usual gap after one that is too short for a silence.
 #[inline(always)]
 fn after_short_gap(usual: Nanos, gap: Nanos) -> Nanos {
-    Nanos(usual.0 + ((gap.0.max(0) - usual.0) >> 3))
-}
-
-impl LaneStreak {
-    /// Goes on to the packet, if that begins no bin, ends no long gap and is not to be timed.
-    #[inline(always)]
-    pub fn take(&mut self, packet: &PacketRecord) -> bool {
-        let gap = packet.time - self.previous;
-        let is_pair = Spacing::is_pair(self.previous_wire.into(), packet.wire.into());
-        let Some(pairs_to_skip) = self.pairs_to_skip.checked_sub(is_pair.into()) else { return false };
-        let fits = packet.lane == self.lane && (0..=MIN_SILENCE.0).contains(&gap.0) && packet.time < self.until;
-        if fits {
-            (self.previous, self.previous_wire, self.pairs_to_skip) = (packet.time, packet.wire, pairs_to_skip);
-        }
-        fits
-    }
+    Nanos(usual.0 + ((gap.0 - usual.0) >> 3))
 }
 
 impl Lane {
@@ -208,15 +183,15 @@ impl Lanes {
             // Packets that the capture missed would fake a silence.
             lane.long_gap(gap, matches!(packet.lapse, Some(Lapse::Skip { .. })), self.runs_per_lane, tape);
         } else {
-            lane.usual_gap = after_short_gap(lane.usual_gap, gap);
+            lane.usual_gap = after_short_gap(lane.usual_gap, gap.max(Nanos::ZERO));
         }
-        let load = self.series.load(frame.time, at, &mut lane.cursor);
-        load.add(packet.wire, packet.goodput, weight);
+        self.series.count(frame.time, at, &mut lane.cursor, Volume::of(packet.wire, packet.goodput, weight));
         if packet.ce || is_cnp {
+            let load = self.series.cell(frame.time, at, &mut lane.cursor);
             load.ce = load.ce.saturating_add(u32::from(packet.ce) * packet.weight);
             load.cnps = load.cnps.saturating_add(u32::from(is_cnp) * packet.weight);
         }
-        let is_pair = Spacing::is_pair(lane.previous_wire, packet.wire);
+        let is_pair = packet.wire == Spacing::partner(lane.previous_wire);
         if gap >= Nanos::ZERO || lane.falls_back(frame.time) {
             (lane.previous, lane.previous_wire) = (frame, packet.wire);
         }
@@ -228,40 +203,39 @@ impl Lanes {
         is_pair && self.spacing.pair(packet.wire, gap)
     }
 
-    /// Goes on from the `last` packet, unless its stamp fell back and the lane passed it over.
+    /// Does what `pass` would while the packets are of one lane, and returns their number. It stops at one that is
+    /// as rare as a sample, begins a bin, ends a long gap or is to be timed.
     #[inline(always)]
-    pub(super) fn streak(&self, last: &PacketRecord) -> Option<LaneStreak> {
-        (self.lanes[usize::from(last.lane)].previous == last.frame()).then(|| LaneStreak {
-            lane: last.lane,
-            until: self.series.open_until(),
-            previous: last.time,
-            previous_wire: last.wire,
-            pairs_to_skip: self.spacing.to_skip,
-        })
-    }
-
-    /// Does what `pass` would for each of the packets that the streak took.
-    #[inline(always)]
-    pub(super) fn end_streak(&mut self, streak: &LaneStreak, packets: &[PacketRecord]) {
-        let Some(last) = packets.last() else { return };
-        let lane = &mut self.lanes[usize::from(streak.lane)];
-        let load = self.series.load(last.time, streak.lane.into(), &mut lane.cursor);
-        let (mut sums, mut usual_gap, mut previous) = (*load, lane.usual_gap, lane.previous.time);
-        for packet in packets {
-            sums.add(packet.wire.into(), packet.goodput, 1);
-            (usual_gap, previous) = (after_short_gap(usual_gap, packet.time - previous), packet.time);
-        }
-        let alike = packets.iter().rev().take_while(|packet| packet.flow == last.flow).count();
-        let is_unchanged = alike == packets.len() && last.flow == lane.previous_flow;
+    pub(super) fn pass_streak(&mut self, at: u16, packets: &[Steady], least_rarity: u8) -> usize {
+        let Some(lane) = self.lanes.get_mut(usize::from(at)).filter(|lane| lane.previous_flow != u32::MAX) else { return 0 };
+        let (until, mut previous, mut usual_gap) = (self.series.open_until(), lane.previous.time, lane.usual_gap);
+        let (mut partner, mut pairs_to_skip) = (Spacing::partner(lane.previous_wire), self.spacing.to_skip);
+        let (mut wire, mut goodput) = (0, 0);
+        let take = |packet: &&Steady| {
+            let (time, bytes) = (packet.frame.time, u32::from(packet.wire));
+            let is_close = || time < until && (Nanos::ZERO..=MIN_SILENCE).contains(&(time - previous));
+            if packet.rarity >= least_rarity || packet.lane != at || !is_close() {
+                return false;
+            }
+            let Some(left) = pairs_to_skip.checked_sub((bytes == partner).into()) else { return false };
+            (usual_gap, previous) = (after_short_gap(usual_gap, time - previous), time);
+            (partner, pairs_to_skip) = (Spacing::partner(bytes), left);
+            (wire, goodput) = (wire + u64::from(bytes), goodput + u64::from(packet.goodput));
+            true
+        };
+        let streak @ [.., last] = &packets[..packets.iter().take_while(take).count()] else { return 0 };
+        self.series.count(last.frame.time, at.into(), &mut lane.cursor, Volume { wire, goodput, packets: streak.len() as u64 });
+        let alike = streak.iter().rev().take_while(|packet| packet.flow == last.flow).count();
+        let is_unchanged = alike == streak.len() && last.flow == lane.previous_flow;
         lane.same_flow_run = if is_unchanged { lane.same_flow_run + alike as u64 } else { alike as u64 - 1 };
-        (lane.previous, lane.previous_wire, lane.previous_flow) = (last.frame(), last.wire.into(), last.flow);
-        (*load, lane.usual_gap, lane.mid_message) = (sums, usual_gap, last.is_mid_message());
-        self.spacing.to_skip = streak.pairs_to_skip;
+        (lane.previous, lane.previous_wire, lane.previous_flow) = (last.frame, last.wire.into(), last.flow);
+        (lane.usual_gap, lane.mid_message, self.spacing.to_skip) = (usual_gap, last.progress.is_mid_message(), pairs_to_skip);
+        streak.len()
     }
 
     pub(super) fn finish(self, last: Nanos) -> Vec<LaneFacts> {
         let capacity = self.runs_per_lane;
-        let bins = self.series.finish(self.lanes.len(), last);
+        let bins = self.series.finish(self.lanes.iter().map(|lane| lane.cursor.total()).collect(), last);
         let finish = |(mut lane, bins): (Lane, _)| {
             if lane.is_silence(last - lane.previous.time) {
                 lane.note_silence(last, capacity);

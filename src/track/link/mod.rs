@@ -13,7 +13,7 @@ mod tape;
 mod zoom;
 
 pub(super) use archive::Archive;
-pub(super) use inlet::Inlet;
+pub(super) use inlet::{Inlet, Numbers};
 pub(super) use lanes::UNPACED_GAP;
 pub use spells::spells_among;
 
@@ -78,10 +78,11 @@ impl Link {
         }
     }
 
+    /// Its lane and its flow have the link's numbers.
     #[inline(never)]
-    pub(super) fn take_steady(&mut self, packet: &Steady, inlet: &mut Inlet) {
+    pub(super) fn take_steady(&mut self, packet: &Steady) {
         self.tick(packet.frame);
-        self.pass(packet.frame, &packet.passing(), inlet);
+        self.pass(packet.frame, &packet.passing());
     }
 
     /// Takes any other frame from the shard behind `inlet`.
@@ -90,7 +91,13 @@ impl Link {
         let frame = notice.frame;
         self.tick(frame);
         match &notice.event {
-            Event::Passes(packet) => self.pass(frame, packet, inlet),
+            Event::Passes(packet) => {
+                if packet.shows_several_ports && !self.lanes.keys.is_split {
+                    self.lanes.split(&mut self.tape);
+                }
+                let (lane, flow) = (inlet.lane(packet.lane, self), inlet.flow(packet.flow, self));
+                self.pass(frame, &Passing { lane, flow, ..*packet });
+            }
             Event::Marks { lane } => {
                 let lane = inlet.lane(*lane, self);
                 self.lanes.note_mark(lane, frame);
@@ -102,11 +109,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn pass(&mut self, frame: FrameRef, packet: &Passing, inlet: &mut Inlet) {
-        if packet.shows_several_ports && !self.lanes.keys.is_split {
-            self.lanes.split(&mut self.tape);
-        }
-        let packet = &Passing { lane: inlet.lane(packet.lane, self), flow: inlet.flow(packet.flow, self), ..*packet };
+    fn pass(&mut self, frame: FrameRef, packet: &Passing) {
         let has_new_guess = self.lanes.pass(frame, packet, &mut self.tape);
         if has_new_guess && let Some(rate) = self.speed_so_far() {
             self.tape.cue(Cue::Speed { rate, since: frame.time });

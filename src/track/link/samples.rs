@@ -19,6 +19,11 @@ impl Samples {
     }
 
     #[inline]
+    pub fn least_rarity(&self) -> u8 {
+        self.least_rarity
+    }
+
+    #[inline]
     pub fn wants(&self, rarity: u8) -> bool {
         rarity >= self.least_rarity
     }

@@ -14,7 +14,9 @@ const LARGEST_FRAME: u64 = 4200;
 const ROUNDING: Nanos = Nanos::micros(1);
 
 /// A flow's count is fetched this many packets before it is needed.
-const LOOK_AHEAD: usize = 16;
+const LOOK_AHEAD: usize = 32;
+/// With this many flows, their counts are not in the cache by themselves.
+const FAR_FLOWS: usize = 8192;
 
 /// Times here are in picoseconds, since a frame takes only some nanoseconds.
 const PICOS: i64 = 1000;
@@ -39,10 +41,23 @@ struct Level {
 }
 
 impl Level {
+    /// Returns how many of the packets are in the first one's lane and in the spell.
+    #[inline(always)]
+    fn take_while_full(&mut self, packets: &[PacketRecord], pace: Pace) -> usize {
+        let (mut level, lane) = (*self, packets[0].lane);
+        let taken = packets.iter().take_while(|packet| packet.lane == lane && level.take(packet, pace)).count();
+        *self = level;
+        taken
+    }
     /// Counts a packet, unless the spell ended before it.
     #[inline(always)]
     fn take(&mut self, packet: &PacketRecord, Pace { picos_per_byte, jitter }: Pace) -> bool {
-        let deficit = self.deficit + (packet.time - self.previous).0.clamp(0, Nanos::secs(1).0) * FULL_PICOS;
+        let mut gap = (packet.time - self.previous).0;
+        if !(0..=Nanos::secs(1).0).contains(&gap) {
+            std::hint::cold_path();
+            gap = gap.clamp(0, Nanos::secs(1).0);
+        }
+        let deficit = self.deficit + gap * FULL_PICOS;
         let wire_time = i64::from(packet.wire) * picos_per_byte;
         if deficit <= 0 {
             self.window.end = self.window.end.max(Nanos(packet.time.0 + (wire_time as u64 / PICOS as u64) as i64));
@@ -68,37 +83,54 @@ struct Meter {
 impl Meter {
     /// Takes packets while they stay in the first one's lane and the spell lasts, and returns the rest.
     #[inline(always)]
-    fn take<'a>(&mut self, mut packets: &'a [PacketRecord], pace: Pace, cursors: &mut Vec<ShareCursor>) -> &'a [PacketRecord] {
-        let (mut level, serial, lane) = (self.level, self.serial, packets[0].lane);
-        while let [packet, rest @ ..] = packets
-            && packet.lane == lane
-            && level.take(packet, pace)
-        {
-            rest.get(LOOK_AHEAD).into_iter().for_each(|later| prefetch_index::prefetch_index(&*cursors, later.flow as usize));
-            packets = rest;
+    fn take<'a>(&mut self, packets: &'a [PacketRecord], pace: Pace, cursors: &mut Vec<ShareCursor>) -> &'a [PacketRecord] {
+        let (taken, rest) = packets.split_at(self.level.take_while_full(packets, pace));
+        if cursors.len() < FAR_FLOWS {
+            self.count::<false>(taken, cursors);
+        } else {
+            self.count::<true>(taken, cursors);
+        }
+        rest
+    }
+
+    #[inline(always)]
+    fn count<const IS_FAR: bool>(&mut self, mut packets: &[PacketRecord], cursors: &mut Vec<ShareCursor>) {
+        while let [first, later @ ..] = &packets[self.count_while_known::<IS_FAR>(packets, cursors)..] {
+            self.add_share(cursors, first);
+            packets = later;
+        }
+    }
+
+    /// Counts packets up to the first whose flow has no share yet, and returns their number.
+    #[inline(always)]
+    fn count_while_known<const IS_FAR: bool>(&mut self, packets: &[PacketRecord], cursors: &[ShareCursor]) -> usize {
+        let (shares, serial) = (&mut self.shares[..], self.serial);
+        for (at, packet) in packets.iter().enumerate() {
+            if IS_FAR && let Some([soon, .., later]) = packets[at..].get(LOOK_AHEAD..2 * LOOK_AHEAD) {
+                prefetch_index::prefetch_index(cursors, later.flow as usize);
+                let at = cursors.get(soon.flow as usize).map_or(0, |cursor| cursor.at * u32::from(cursor.serial == serial));
+                prefetch_index::prefetch_index(&*shares, at as usize);
+            }
             if packet.kind.is_data() {
                 let cursor = cursors.get(packet.flow as usize).filter(|cursor| cursor.serial == serial);
-                if let Some(share) = cursor.and_then(|cursor| self.shares.get_mut(cursor.at as usize)) {
-                    share.wire += u64::from(packet.wire);
-                    if packet.ce() {
-                        share.ce = share.ce.saturating_add(1);
-                    }
-                } else {
-                    self.add_share(cursors, packet);
+                let Some(share) = cursor.and_then(|cursor| shares.get_mut(cursor.at as usize)) else { return at };
+                share.wire += u64::from(packet.wire);
+                if packet.ce() {
+                    share.ce = share.ce.saturating_add(1);
                 }
             }
         }
-        self.level = level;
-        packets
+        packets.len()
     }
 
     /// Takes a flow's first packet of the spell.
-    #[inline(never)]
+    #[inline(always)]
     fn add_share(&mut self, cursors: &mut Vec<ShareCursor>, packet: &PacketRecord) {
         if cursors.len() <= packet.flow as usize {
             cursors.resize(packet.flow as usize + 1, ShareCursor::default());
         }
         cursors[packet.flow as usize] = ShareCursor { serial: self.serial, at: index(self.shares.len()) };
+        prefetch_index::prefetch_index(&self.shares, self.shares.len() + LOOK_AHEAD);
         self.shares.push(FlowShare {
             flow: packet.flow,
             wire: packet.wire.into(),

@@ -149,8 +149,8 @@ impl PsnSpace {
     }
 
     #[inline(always)]
-    pub fn append_unmarked(&mut self, time: Nanos, ip_id: u16, paired: bool) {
-        let slot = Slot::unmarked(time, ip_id);
+    pub fn append_next(&mut self, time: Nanos, ip_id: u16, ce: bool, paired: bool) {
+        let slot = Slot::at(time, ip_id, ce);
         if self.ring.push_within(self.next, self.acked.max(self.first), slot) {
             self.next += 1;
         } else {
@@ -158,7 +158,7 @@ impl PsnSpace {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn append_growing(&mut self, slot: Slot, paired: bool) {
         self.append(self.next, 1, slot, paired);
     }

@@ -19,12 +19,12 @@ impl Slot {
 
     #[inline]
     pub fn new(packet: &Transmission) -> Self {
-        Self(Self::unmarked(packet.frame.time, packet.ip_id).0 | (u64::from(packet.ce) * Self::CE))
+        Self::at(packet.frame.time, packet.ip_id, packet.ce)
     }
 
     #[inline]
-    pub fn unmarked(time: Nanos, ip_id: u16) -> Self {
-        Self(time.0.cast_unsigned() << Self::TIME_SHIFT | u64::from(ip_id) << 4 | Self::SEEN)
+    pub fn at(time: Nanos, ip_id: u16, ce: bool) -> Self {
+        Self(time.0.cast_unsigned() << Self::TIME_SHIFT | u64::from(ip_id) << 4 | (u64::from(ce) * Self::CE) | Self::SEEN)
     }
 
     /// Negative when time stamps step back.
@@ -92,8 +92,11 @@ impl Ring {
     /// Adds the packet at `next`, unless that would cost one from `oldest` on.
     #[inline(always)]
     pub fn push_within(&mut self, next: Position, oldest: Position, slot: Slot) -> bool {
-        let (has_room, place) = (next - oldest < self.0.len() as i64, self.place(next));
-        self.0.get_mut(place).filter(|_| has_room).map(|free| *free = slot).is_some()
+        let place = self.place(next);
+        if next - oldest >= self.0.len() as i64 {
+            return false;
+        }
+        self.0.get_mut(place).map(|free| *free = slot).is_some()
     }
 
     /// Adds a packet at or beyond `next`, keeping those from `oldest` on if `capacity` allows.

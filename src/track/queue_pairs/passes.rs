@@ -42,7 +42,7 @@ impl QueuePairs {
         let tracked = &mut self.directions[id as usize];
         tracked.rare().passes = tracked.rare().passes.max(passes);
         tracked.rare().entry_ttl = tracked.rare().entry_ttl.max(tracked.ttl).max(arrival.packet.ttl);
-        let mut direction = Direction::new(tracked.facts.key, tracked.hash);
+        let mut direction = Direction::new(tracked.facts.key);
         direction.facts.is_further_pass = true;
         self.directions.push(direction);
         self.further_passes.insert(key, pass);
@@ -78,7 +78,7 @@ impl QueuePairs {
         let mut passing = Passing {
             lane,
             flow: pass,
-            rarity: Sample::rarity(arrival.flow_hash, rdma.bth.psn),
+            rarity: Sample::rarity(direction.stable_hash, rdma.bth.psn),
             kind,
             psn: rdma.bth.psn,
             wire: packet.wire_len.saturating_add(FRAME_OVERHEAD),

@@ -67,10 +67,22 @@ impl QueuePairs {
             requester.shortest_round_trip = shortest;
             self.slow_trip = is_slow_trip(round_trip, shortest).then_some(round_trip);
             self.latencies.add(peer, Latency::RoundTrip, round_trip);
-            let load = self.series.load(frame.time, peer, &mut requester.cursor);
+            let load = self.series.cell(frame.time, peer, &mut requester.cursor);
             load.rtt_sum = load.rtt_sum.saturating_add(round_trip.0.cast_unsigned());
             load.rtt_samples = load.rtt_samples.saturating_add(1);
         }
+    }
+
+    #[inline]
+    pub(super) fn positive_ack(&mut self, id: u32, psn: Psn, msn: u32, frame: FrameRef) {
+        // A responder counts messages from zero on each connection.
+        let direction = &mut self.directions[id as usize];
+        let earlier = direction.msn.replace(Psn::new(msn));
+        let counts_anew = earlier.is_some_and(|earlier| Psn::new(msn).since(earlier) <= 0);
+        if let Some(peer) = direction.peer.filter(|_| counts_anew) {
+            self.directions[peer as usize].requests.excuse_leap(psn);
+        }
+        self.acknowledge(id, psn, frame);
     }
 
     pub(super) fn ack(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma) {
@@ -101,14 +113,7 @@ impl QueuePairs {
             return;
         }
         if verdict == Verdict::Ack {
-            // A responder counts messages from zero on each connection.
-            let direction = &mut self.directions[id as usize];
-            let earlier = direction.msn.replace(Psn::new(header.msn));
-            let counts_anew = earlier.is_some_and(|earlier| Psn::new(header.msn).since(earlier) <= 0);
-            if let Some(peer) = direction.peer.filter(|_| counts_anew) {
-                self.directions[peer as usize].requests.excuse_leap(rdma.bth.psn);
-            }
-            return self.acknowledge(id, rdma.bth.psn, frame);
+            return self.positive_ack(id, rdma.bth.psn, header.msn, frame);
         }
         if let Some((peer, position)) = self.requester(id, Response { psn: rdma.bth.psn, is_read: false }) {
             self.directions[peer as usize].requests.refuse(position, verdict != Verdict::SequenceNak, frame);
@@ -149,7 +154,7 @@ impl QueuePairs {
         let ecn = direction.facts.ecn_mut();
         ecn.cnps.add_many(weight.into(), frame);
         (ecn.cnp_dscp, ecn.cnp_priority) = (arrival.packet.dscp(), arrival.packet.priority());
-        let load = self.series.load(frame.time, id, &mut direction.cursor);
+        let load = self.series.cell(frame.time, id, &mut direction.cursor);
         load.cnps = load.cnps.saturating_add(weight);
         let Some(peer) = direction.peer else { return };
         let sender = &mut self.directions[peer as usize];
