@@ -159,6 +159,52 @@ fn mirror_copies_are_set_aside_and_resends_are_not() {
     }
 }
 
+/// Four flows over IPv6, which has no packet numbers, that are under way when the capture begins.
+fn unnumbered_writes(has_acks: bool) -> (Capture, [Qp; 4]) {
+    let (mut capture, qps) = (Capture::new(25), [0, 1, 2, 3].map(|nth| Qp::nth(1, 2, nth).ipv6()));
+    for (nth, qp) in (0..).zip(qps) {
+        for psn in 0..400 {
+            let (packet, ns) = (qp.write_only(nth * 5000 + psn, 1024), u64::from(psn * 4 + nth) * US);
+            capture.put(ns, &packet);
+            if has_acks && psn % 20 == 19 {
+                capture.put(ns + 30 * US, &qp.ack(packet.psn));
+            }
+        }
+    }
+    (capture, qps)
+}
+
+#[test]
+fn copies_that_waited_in_a_queue_are_no_resends_before_the_first_ack_or_without_any() {
+    for (has_acks, wait) in [(true, 10 * US), (true, 22 * US), (false, 10 * US)] {
+        let (mut capture, qps) = unnumbered_writes(has_acks);
+        capture.records.extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + wait, ..record }));
+        let report = capture.analyze();
+        report.lacks(&["fabric_loss", "early_timeout", "reordering", "no_response"]);
+        qps.iter().for_each(|qp| assert_eq!(report.flow(qp)["retransmitted_packets"], 0));
+    }
+}
+
+/// Runs of PSNs from one sender over IPv6, with no ACK in sight. Returns how many packets count as resent.
+fn resent_of(runs: impl IntoIterator<Item = std::ops::Range<u32>>) -> u64 {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    for (nth, psn) in (0..).zip(runs.into_iter().flatten()) {
+        capture.put(nth * US, &qp.write_only(psn, 1024));
+    }
+    capture.analyze().flow(&qp)["retransmitted_packets"].as_u64().unwrap()
+}
+
+#[test]
+fn real_resends_are_no_copies_without_packet_numbers_or_acks() {
+    // Every packet is sent twice, and the sender catches up each time.
+    assert_eq!(resent_of((0..20).flat_map(|nth| [nth * 10..nth * 10 + 10, nth * 10..nth * 10 + 10])), 200);
+    // The tail of a resend is lost before the tap, so the next begins where that ended.
+    assert_eq!(resent_of([0..50, 0..49, 50..150, 49..200]), 49 + 101);
+    // A selective sender mends a burst between new packets.
+    let selective = (0..16).flat_map(|nth| [20 + nth..21 + nth, 50 + nth..51 + nth]);
+    assert_eq!(resent_of(std::iter::once(0..50).chain(selective)), 16);
+}
+
 fn part(capture: &Capture, keep: impl Fn(&Record) -> bool) -> Capture {
     Capture { records: capture.records.iter().filter(|record| keep(record)).cloned().collect(), ..capture.clone() }
 }

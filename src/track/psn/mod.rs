@@ -1,5 +1,6 @@
 //! One PSN space: tells new packets, mirror copies, resends, late packets and gaps apart.
 
+mod echo;
 mod holes;
 mod repair;
 mod ring;
@@ -9,6 +10,7 @@ use super::copies::COPY_DELAY;
 use crate::base::frame::FrameRef;
 use crate::base::time::Nanos;
 use crate::observations::Trouble;
+use echo::{Echo, Repeat};
 use repair::{LATEST_ARRIVAL, Repair};
 use ring::{Ring, Slot};
 use rocescope_parsers::ids::Psn;
@@ -221,13 +223,37 @@ impl PsnSpace {
         }
     }
 
+    /// Follows the order of the repeats. Once that proves them copies, they are no resends any more.
+    fn hear_echo(&mut self, position: Position, packet: &Transmission, is_known_copy: bool, trouble: &mut Option<Box<Trouble>>) {
+        // A flow whose copies are known from the first on needs no proof.
+        if is_known_copy && self.repair.is_none() {
+            return;
+        }
+        let (slot, now, seen, acked) = (self.ring.get(position, self.next), packet.frame.time, self.first..self.next, self.acked);
+        let repair = self.repair();
+        let is_alike =
+            |slot: Slot| slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY && repair.asked < now - slot.age(now);
+        // The first copies are of packets that passed before the capture began, and so have no slot.
+        let may_be_copy = slot.is_none_or(is_alike);
+        let repeat = Repeat {
+            positions: position..position + i64::from(packet.span),
+            may_be_copy,
+            is_known_copy,
+            was_seen: slot.is_some(),
+        };
+        if let Some(copies) = repair.echo.take(&repeat, seen) {
+            repair.forget_resends(copies, acked, trouble);
+        }
+    }
+
     /// A resend follows a NAK or a timeout; a copy does not.
     fn is_copy(&self, position: Position, slot: Slot, packet: &Transmission, context: Context) -> bool {
         if slot.ip_id() != packet.ip_id {
             return false;
         }
         let young = slot.age(packet.frame.time) < COPY_DELAY;
-        if !slot.copied() && (packet.rerouted || context.doubling && young) {
+        let is_doubled = context.doubling || self.repair.as_ref().is_some_and(|repair| matches!(repair.echo, Echo::Proven));
+        if !slot.copied() && (packet.rerouted || is_doubled && young) {
             return true;
         }
         let prompted =
@@ -252,7 +278,11 @@ impl PsnSpace {
         trouble: &mut Option<Box<Trouble>>,
     ) -> Novelty {
         let slot = self.ring.get(position, self.next);
-        if let Some(slot) = slot.filter(|slot| self.is_copy(position, *slot, packet, context)) {
+        let original = |space: &Self| slot.filter(|slot| space.is_copy(position, *slot, packet, context));
+        if !context.is_in_order_on_its_pass {
+            self.hear_echo(position, packet, original(self).is_some(), trouble);
+        }
+        if let Some(slot) = original(self) {
             self.ring.set(position, self.next, slot.with_copy(packet.ce));
             return Novelty::Copy { adds_ce: packet.ce && !slot.ce() };
         }

@@ -2,6 +2,7 @@
 //!
 //! A single old PSN does not tell. What does is the run that it begins, and what came before it.
 
+use super::echo::Echo;
 use super::holes::Holes;
 use super::timeout::{Retry, Timeout};
 use super::{Position, Transmission};
@@ -52,6 +53,7 @@ struct Rewind {
 
 pub(super) struct Repair {
     pub holes: Holes,
+    pub echo: Echo,
     /// When a resend was last asked for.
     pub asked: Nanos,
     /// The latest NAK of any kind, and one past the highest position sent by then.
@@ -78,6 +80,7 @@ impl Repair {
     pub fn new(responses: bool) -> Self {
         Self {
             holes: Holes::default(),
+            echo: Echo::default(),
             asked: Nanos::EARLIEST,
             refusal: None,
             responses,
@@ -87,6 +90,18 @@ impl Repair {
             not_ready: None,
             late: VecDeque::new(),
             timeout: None,
+        }
+    }
+
+    /// This many resends were a mirror's copies. If the direction has had others, all stay, since they cannot be taken apart.
+    #[cold]
+    pub fn forget_resends(&mut self, copies: u64, acked: Position, trouble: Faults<'_>) {
+        self.close(acked, trouble);
+        if let Some(facts) = trouble.as_mut().filter(|facts| facts.retransmitted <= copies) {
+            (self.doubtful, self.timeout) = (None, None);
+            (facts.retransmitted, facts.wasted_bytes, facts.losses, facts.losses_upstream) = Default::default();
+            (facts.recoveries, facts.recovery_times, facts.silences, facts.unexplained) = Default::default();
+            (facts.early_timeouts, facts.resent_after_ack) = Default::default();
         }
     }
 
