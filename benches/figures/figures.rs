@@ -26,6 +26,7 @@ pub const FIGURES: &[(&str, Figure)] = &[
     ("topology", topology),
     ("digest", digest),
     ("digests", digests),
+    ("ring", ring),
 ];
 
 const MANY: Workload = Workload { packets: 5_000_000, queue_pairs: 1024, snap: 128, format: Format::Pcap };
@@ -142,6 +143,25 @@ fn digest(bench: &Bench) -> Result<String> {
         made.peak_mib,
         bench.analyze(&digest, &[])?.seconds,
     ))
+}
+
+fn ring(bench: &Bench) -> Result<String> {
+    let digests_of = |files: u64| -> Result<Capture> {
+        let mut all =
+            Capture { path: bench.folder.join(format!("ring{files}")), gbps: 0, packets: 0, flows: None, points: 1, calls: 0 };
+        std::fs::create_dir(&all.path)?;
+        let workload = Workload { packets: files * 5000, queue_pairs: 64, ..MANY };
+        link::in_a_ring(&bench.folder.join("file.pcap"), files, workload, |nth, file| {
+            let (digest, _) = bench.digest(file, bench.folder.join("digest"))?;
+            (all.packets, all.flows) = (all.packets + file.packets, file.flows);
+            Ok(std::fs::rename(&digest.path, all.path.join(format!("{nth}.digest")))?)
+        })?;
+        Ok(all)
+    };
+    let files = bench.scaled(100);
+    let (short, long) = (digests_of(files)?, digests_of(10 * files)?);
+    let (few, many) = alternate(bench.runs, || bench.analyze(&short, &[]), || bench.analyze(&long, &[]))?;
+    Ok(format!("{files} to {} digests of one ring take {}", 10 * files, growth(&few, &many)))
 }
 
 /// No flow is seen twice, which is the worst case for memory: the report has a row for each.

@@ -113,6 +113,20 @@ pub fn in_many_files(folder: &Path, files: u64, workload: Workload) -> Result<Ca
     Ok(capture(folder, workload.packets, &[traffic]))
 }
 
+/// Files that follow each other in time, each shown to `visit` and then replaced by the next.
+pub fn in_a_ring(path: &Path, files: u64, workload: Workload, mut visit: impl FnMut(u64, &Capture) -> Result<()>) -> Result<()> {
+    let mut traffic = [Traffic::new(0, workload.queue_pairs)];
+    for nth in 0..files {
+        let mut file = CaptureFile::create(path, workload.format, workload.snap)?;
+        for _ in 0..workload.packets / files {
+            let (time, hop, frame) = traffic[0].next_frame();
+            file.record(time, hop, frame)?;
+        }
+        visit(nth, &capture(path, file.close()?, &traffic))?;
+    }
+    Ok(())
+}
+
 /// One file with a link in each ERSPAN session. The links share the packets and the queue pairs.
 pub fn in_sessions(path: &Path, sessions: u16, workload: Workload) -> Result<Capture> {
     let mut file = CaptureFile::create(path, workload.format, workload.snap)?;

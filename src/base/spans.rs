@@ -127,6 +127,14 @@ impl Spans {
         Self { items, ..*self }
     }
 
+    /// Becomes what `merged` makes of both, without going over its spans that end before the `later` ones begin.
+    pub fn append(&mut self, later: &Self) {
+        let start = later.items.first().map_or(Nanos::LATEST, |first| first.window.start);
+        let reaching = self.items.split_off(self.items.partition_point(|span| span.window.end < start));
+        self.items.extend(later.with(reaching.into_iter().chain(later.items.iter().copied())).items);
+        (self.gap, self.dropped) = (self.gap.max(later.gap), self.dropped + later.dropped);
+    }
+
     /// Its spans, with those that are at most `gap` apart as one.
     pub fn runs(&self, gap: Nanos) -> Vec<Span> {
         let mut runs = self.items.clone();
@@ -193,6 +201,19 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn appending_is_merging(lists in [(); 2].map(|()| prop::collection::vec((0..5i64, 0..5i64), 0..12)), shift in 0..60i64) {
+            let [mut earlier, later] = [(&lists[0], 0), (&lists[1], shift)].map(|(steps, shift)| {
+                let mut spans = Spans::default();
+                let moved = in_a_row(steps).into_iter().map(|own| Window::new(own.start + Nanos(shift), own.end + Nanos(shift)));
+                moved.for_each(|window| spans.add_or_drop(window, FrameRef::default(), 100));
+                spans
+            });
+            let merged = Spans::merged([&earlier, &later].into_iter());
+            earlier.append(&later);
+            prop_assert_eq!(format!("{earlier:?}"), format!("{merged:?}"));
+        }
+
         #[test]
         fn a_full_list_keeps_its_promise(steps in prop::collection::vec((1..1_000_000i64, 1..10_000i64), 1..200)) {
             let (windows, mut fused, mut thinned) = (in_a_row(&steps), Spans::default(), Spans::default());

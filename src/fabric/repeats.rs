@@ -1,12 +1,13 @@
 //! One link given more than once: as a copy, which counts once, or as the digests of a ring's files, which are joined.
 
 use super::Sources;
-use crate::base::addr::FlowKey;
+use crate::base::addr::mix;
 use crate::base::order::Order;
 use crate::base::text::count;
 use crate::base::time::{Nanos, Window};
-use crate::observations::{FlowFacts, LaneFacts, LaneKey, PacketKind, PointFacts, Relocation, Sample};
+use crate::observations::{FlowFacts, FlowPlaces, LaneFacts, LaneKey, PacketKind, PointFacts, Relocation, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 /// A flow with this many packets in each of two files may have the same PSNs in both.
@@ -114,22 +115,71 @@ pub(super) fn drop_copies(points: &mut Vec<Observed>, sources: &mut Sources) {
     *points = kept;
 }
 
-/// Two links of one path see the same packets, however far apart their clocks are. Two files of a ring do not.
-fn share_packets(earlier: &PointFacts, later: &PointFacts) -> bool {
-    fn identities(point: &PointFacts) -> impl Iterator<Item = (FlowKey, u32, bool)> {
-        let uses_psns_once = |flow: &FlowFacts| {
-            flow.sent.traffic.packets < WRAPPING_PACKETS && flow.trouble.as_ref().is_none_or(|trouble| trouble.stuck.is_none())
-        };
-        let unique = point.samples.iter().filter(move |sample| uses_psns_once(&point.flows[sample.flow as usize]));
-        unique.map(|sample| (point.flows[sample.flow as usize].key, sample.psn.get(), sample.response))
-    }
-    let may_have_wrapped = earlier.flows.iter().any(|flow| flow.sent.traffic.packets >= WRAPPING_PACKETS);
-    let known: FxHashSet<_> = identities(earlier).collect();
-    !may_have_wrapped
-        && identities(later).filter(|identity| known.contains(identity)).count() * 2 > later.samples.len().max(SHARED_PACKETS)
+/// A hash for each sampled packet whose flow uses its PSN only once.
+fn identities(point: &PointFacts) -> impl Iterator<Item = u64> {
+    let uses_psns_once =
+        |flow: &FlowFacts| !may_have_wrapped(flow) && flow.trouble.as_ref().is_none_or(|trouble| trouble.stuck.is_none());
+    point.samples.iter().filter_map(move |sample| {
+        let (flow, place) = (&point.flows[sample.flow as usize], u64::from(sample.psn.get()) << 1 | u64::from(sample.response));
+        uses_psns_once(flow).then(|| mix(flow.key.stable_hash(), place))
+    })
 }
 
-fn continues(earlier: &Observed, later: &Observed) -> bool {
+/// The files of a ring so far.
+struct Ring {
+    whole: Observed,
+    /// The length of its latest file, and the gaps that were too long for a seam.
+    latest_length: Nanos,
+    gaps: Vec<Nanos>,
+    /// Its `identities`, once they were asked for. Most points are no ring, and never are.
+    packets: OnceCell<FxHashSet<u64>>,
+    may_have_wrapped: bool,
+    flows: FlowPlaces,
+}
+
+fn may_have_wrapped(flow: &FlowFacts) -> bool {
+    flow.sent.traffic.packets >= WRAPPING_PACKETS
+}
+
+impl Ring {
+    fn new(first: Observed) -> Self {
+        Self {
+            latest_length: first.facts.window.unwrap_or_default().len(),
+            gaps: Vec::new(),
+            packets: OnceCell::new(),
+            may_have_wrapped: first.facts.flows.iter().any(|flow| may_have_wrapped(flow)),
+            flows: FlowPlaces::default(),
+            whole: first,
+        }
+    }
+
+    /// Two links of one path see the same packets, however far apart their clocks are. Two files of a ring do not.
+    fn shares_packets(&self, later: &PointFacts) -> bool {
+        if self.may_have_wrapped {
+            return false;
+        }
+        let known = self.packets.get_or_init(|| identities(&self.whole.facts).collect());
+        identities(later).filter(|identity| known.contains(identity)).count() * 2 > later.samples.len().max(SHARED_PACKETS)
+    }
+
+    fn append(&mut self, mut point: Observed) {
+        let (whole, window) = (&mut self.whole.facts, point.facts.window.unwrap_or_default());
+        let end = whole.window.unwrap_or_default().end;
+        point.facts.relocate(&Ahead((end - window.start).max(Nanos::ZERO)));
+        let seam = Window::new(end, window.start.max(end));
+        whole.is_patched = true;
+        whole.is_abridged |= point.facts.is_abridged;
+        self.gaps.extend(Some(seam.len()).filter(|gap| *gap * 2 > window.len().min(self.latest_length)));
+        self.packets.get_mut().into_iter().for_each(|known| known.extend(identities(&point.facts)));
+        whole.holes.push(seam);
+        let appended = whole.append(point.facts, &mut self.flows);
+        self.may_have_wrapped |= appended.into_iter().any(|at| may_have_wrapped(&whole.flows[at as usize]));
+        (self.whole.input, self.latest_length) = (point.input, window.len());
+    }
+}
+
+fn continues(ring: &Ring, later: &Observed) -> bool {
+    let earlier = &ring.whole;
     let Some((before, after)) = earlier.facts.window.zip(later.facts.window) else { return false };
     // A file without interface names lends its own name to its point, and a ring numbers its files.
     let stem = |point: &Observed| point.facts.name.replace(|c: char| c.is_ascii_digit(), "");
@@ -143,7 +193,7 @@ fn continues(earlier: &Observed, later: &Observed) -> bool {
     let slack =
         if earlier.facts.clock_steps.is_empty() { SEAM_DISORDER.min(before.len().min(after.len()) / 4) } else { before.len() };
     let follows = earlier.input != later.input && before.end - after.start <= slack;
-    follows && named_alike() && same_link() && !share_packets(&earlier.facts, &later.facts)
+    follows && named_alike() && same_link() && !ring.shares_packets(&later.facts)
 }
 
 pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) -> Vec<Observed> {
@@ -152,42 +202,32 @@ pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) 
     let busy: FxHashMap<String, usize> = busy.map(|point| (point.facts.name.clone(), point.input)).collect();
     points.retain(|point| point.facts.packets > 0 || busy.get(&point.facts.name).is_none_or(|input| *input == point.input));
     points.order_by(|point| point.facts.window);
-    // Each ring so far, the length of its latest file, and the gaps that were too long for a seam.
-    let mut rings: Vec<(Observed, Nanos, Vec<Nanos>)> = Vec::new();
+    let mut rings: Vec<Ring> = Vec::new();
     // Only a ring with one of a point's lanes, or with its name, can go on in it.
     let (mut by_lane, mut by_name) = (FxHashMap::<LaneKey, Vec<usize>>::default(), FxHashMap::<String, Vec<usize>>::default());
-    for mut point in points {
-        let window = point.facts.window.unwrap_or_default();
+    for point in points {
         let with_a_lane = point.facts.lanes.iter().filter_map(|lane| by_lane.get(&lane.key));
         let mut candidates: Vec<usize> = with_a_lane.chain(by_name.get(&point.facts.name)).flatten().copied().collect();
         candidates.sort_unstable();
         candidates.dedup();
-        let at = candidates.into_iter().find(|at| continues(&rings[*at].0, &point)).unwrap_or(rings.len());
+        let at = candidates.into_iter().find(|at| continues(&rings[*at], &point)).unwrap_or(rings.len());
         for lane in &point.facts.lanes {
             let known = by_lane.entry(lane.key).or_default();
             known.extend((known.last() != Some(&at)).then_some(at));
         }
-        let Some((ring, latest_length, gaps)) = rings.get_mut(at) else {
+        if let Some(ring) = rings.get_mut(at) {
+            ring.append(point);
+        } else {
             by_name.entry(point.facts.name.clone()).or_default().push(at);
-            rings.push((point, window.len(), Vec::new()));
-            continue;
-        };
-        let end = ring.facts.window.unwrap_or_default().end;
-        point.facts.relocate(&Ahead((end - window.start).max(Nanos::ZERO)));
-        let seam = Window::new(end, window.start.max(end));
-        ring.facts.is_patched = true;
-        ring.facts.is_abridged |= point.facts.is_abridged;
-        gaps.extend(Some(seam.len()).filter(|gap| *gap * 2 > window.len().min(*latest_length)));
-        ring.facts.holes.push(seam);
-        ring.facts.append(point.facts);
-        (ring.input, *latest_length) = (point.input, window.len());
+            rings.push(Ring::new(point));
+        }
     }
-    for (ring, _, gaps) in rings.iter().filter(|(_, _, gaps)| !gaps.is_empty()) {
+    for Ring { whole, gaps, .. } in rings.iter().filter(|ring| !ring.gaps.is_empty()) {
         let (time, seams) = (gaps.iter().copied().sum::<Nanos>(), count(gaps.len(), "seam"));
         warnings.push(format!(
             "{}: nothing was recorded for {time} at {seams} between its digests: the link was idle, or a ring lacks a file",
-            ring.facts.name
+            whole.facts.name
         ));
     }
-    rings.into_iter().map(|(ring, ..)| ring).collect()
+    rings.into_iter().map(|ring| ring.whole).collect()
 }

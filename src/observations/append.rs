@@ -6,10 +6,10 @@ use super::{
     CallFacts, Ecn, FlowFacts, MountFacts, OpFacts, Outage, PacketKind, PauseFacts, PointFacts, Quality, SentFacts, Trouble,
     count_class,
 };
+use crate::base::addr::FlowKey;
 use crate::base::index;
 use crate::base::order::Order;
 use crate::base::series::Bin;
-use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
@@ -17,27 +17,46 @@ use std::hash::Hash;
 /// A call that has waited this long at a seam is unanswered, whatever the next file holds.
 const OVERDUE: Nanos = Nanos::secs(1);
 
-fn append_spans(spans: &mut Spans, later: &Spans) {
-    *spans = Spans::merged([&*spans, later].into_iter());
+/// Where the first items of a list are, by their keys.
+pub struct Places<K> {
+    by_key: FxHashMap<K, usize>,
+    items: usize,
 }
 
-/// Appends each of `later` to the item with its key, or adds it. Returns where each went.
+impl<K> Default for Places<K> {
+    fn default() -> Self {
+        Self { by_key: FxHashMap::default(), items: 0 }
+    }
+}
+
+/// A flow's key, and for a further pass its lane and TTL.
+pub type FlowPlaces = Places<(FlowKey, Option<(u32, u8)>)>;
+
+impl<K: Eq + Hash> Places<K> {
+    /// Appends each of `later` to the item with its key, or adds it. Returns where each went.
+    fn append<T>(&mut self, items: &mut Vec<T>, later: Vec<T>, key: impl Fn(&T) -> K, append: impl Fn(&mut T, T)) -> Vec<u32> {
+        self.by_key.extend(items.iter().enumerate().skip(self.items).map(|(at, item)| (key(item), at)));
+        self.items = items.len();
+        let place = |item: T| {
+            let at = self.by_key.get(&key(&item)).copied().unwrap_or(items.len());
+            match items.get_mut(at) {
+                Some(earlier) => append(earlier, item),
+                None => items.push(item),
+            }
+            index(at)
+        };
+        later.into_iter().map(place).collect()
+    }
+}
+
+/// For lists that stay short.
 fn append_by_key<T, K: Eq + Hash>(
     items: &mut Vec<T>,
     later: Vec<T>,
     key: impl Fn(&T) -> K,
     append: impl Fn(&mut T, T),
 ) -> Vec<u32> {
-    let known: FxHashMap<K, usize> = items.iter().enumerate().map(|(at, item)| (key(item), at)).collect();
-    let place = |item: T| {
-        let at = known.get(&key(&item)).copied().unwrap_or(items.len());
-        match items.get_mut(at) {
-            Some(earlier) => append(earlier, item),
-            None => items.push(item),
-        }
-        index(at)
-    };
-    later.into_iter().map(place).collect()
+    Places::default().append(items, later, key, append)
 }
 
 impl Trouble {
@@ -64,7 +83,7 @@ impl Trouble {
         self.page_faults += later.page_faults;
         self.unacked = later.unacked;
         later.silences.into_iter().for_each(|silence| self.add_silence(silence));
-        append_spans(&mut self.recoveries, &later.recoveries);
+        self.recoveries.append(&later.recoveries);
         self.recovery_times.merge(&later.recovery_times);
         self.rnr_wait += later.rnr_wait;
         self.rnr_timer = self.rnr_timer.max(later.rnr_timer);
@@ -89,7 +108,11 @@ impl Ecn {
 }
 
 fn append_bins(bins: &mut Box<[Bin]>, later: &[Bin]) {
-    *bins = [bins, later].concat().into();
+    // The allocator can mostly grow it in place.
+    let mut all = std::mem::take(bins).into_vec();
+    all.reserve_exact(later.len());
+    all.extend_from_slice(later);
+    *bins = all.into();
 }
 
 impl SentFacts {
@@ -149,7 +172,7 @@ impl PauseFacts {
         self.xoff.append(&later.xoff);
         self.xon.append(&later.xon);
         self.untimed.extend(later.untimed);
-        append_spans(&mut self.spans, &later.spans);
+        self.spans.append(&later.spans);
         append_by_key(
             &mut self.overruns,
             later.overruns,
@@ -215,7 +238,7 @@ impl MountFacts {
         occupancy.limit_hits.append(&more.limit_hits);
         occupancy.idle.merge(&more.idle);
         (occupancy.peak, occupancy.credits) = (occupancy.peak.max(more.peak), more.credits.or(occupancy.credits));
-        append_spans(&mut self.transfers, &later.transfers);
+        self.transfers.append(&later.transfers);
         self.append_outages(later.outages, later.calls.first().map(|call| call.call.time));
         self.retry_loops.extend(later.retry_loops);
         self.keep_alive = later.keep_alive.or(self.keep_alive);
@@ -227,8 +250,10 @@ impl MountFacts {
             .for_each(|(connection, usage)| *self.by_connection.entry(connection).or_default() += usage);
         later.tcp.iter().for_each(|(port, tcp)| self.tcp.entry(*port).or_default().append(tcp));
         let thinning = self.thinning.max(later.thinning);
-        self.calls.extend(later.calls);
-        self.calls.retain(|call| call.has_row(thinning));
+        if thinning > self.thinning {
+            self.calls.retain(|call| call.has_row(thinning));
+        }
+        self.calls.extend(later.calls.into_iter().filter(|call| call.has_row(thinning)));
         self.thinning = thinning;
         self.slowest.extend(later.slowest);
         self.slowest.order_by(|call| std::cmp::Reverse(CallFacts::latency(call)));
@@ -255,22 +280,23 @@ impl Quality {
 
 impl PointFacts {
     /// Both must refer to one list of files, and `later` must begin after this ends.
-    pub fn append(&mut self, mut later: Self) {
+    /// `known` is kept from one call to the next. Returns the places of the flows that `later` has.
+    pub fn append(&mut self, mut later: Self, known: &mut FlowPlaces) -> Vec<u32> {
         let lanes = append_by_key(
             &mut self.lanes,
             later.lanes,
             |lane| lane.key,
             |lane, later| {
                 append_bins(&mut lane.bins, &later.bins);
-                append_spans(&mut lane.silences, &later.silences);
-                append_spans(&mut lane.slow_trips, &later.slow_trips);
-                append_spans(&mut lane.ce, &later.ce);
+                lane.silences.append(&later.silences);
+                lane.slow_trips.append(&later.slow_trips);
+                lane.ce.append(&later.ce);
                 lane.shared_silences += later.shared_silences;
                 lane.unlisted_full += later.unlisted_full;
             },
         );
         later.flows.iter_mut().for_each(|flow| flow.lane = lanes[flow.lane as usize]);
-        let flows = append_by_key(
+        let flows = known.append(
             &mut self.flows,
             later.flows,
             |flow| (flow.key, flow.is_further_pass.then_some((flow.lane, flow.ttl))),
@@ -342,5 +368,6 @@ impl PointFacts {
         self.quality.append(&later.quality);
         self.clock_steps.extend(later.clock_steps);
         self.holes.extend(later.holes);
+        flows
     }
 }

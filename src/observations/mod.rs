@@ -21,6 +21,7 @@ mod switch;
 mod unread;
 
 pub use abridge::Detail;
+pub use append::FlowPlaces;
 pub use flow::*;
 pub use interruptions::*;
 pub use packets::*;
