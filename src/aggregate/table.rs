@@ -77,8 +77,8 @@ pub fn filled(rows: usize, mut columns: Vec<Box<dyn Filling + '_>>, names: &[&st
     for start in (0..rows).step_by(TILE_ROWS) {
         columns.iter_mut().for_each(|column| column.fill(start..rows.min(start + TILE_ROWS)));
     }
-    let named = columns.into_iter().zip(names).map(|(column, name)| column.finish().with_name((*name).into()));
-    DataFrame::new_infer_height(named.collect())
+    let columns = columns.into_iter().zip(names).map(|(column, name)| column.finish().with_name((*name).into()));
+    DataFrame::new_infer_height(columns.collect())
 }
 
 /// What a group makes of one column.

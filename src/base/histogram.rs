@@ -168,7 +168,7 @@ impl Histogram {
     }
 
     pub fn count(&self) -> u64 {
-        self.iter().map(|(_, count)| count).sum()
+        self.buckets().map(|(_, count)| count).sum()
     }
 
     pub fn count_above(&self, limit: u64) -> u64 {
@@ -187,10 +187,11 @@ impl Histogram {
     pub fn quantile(&self, share: f64) -> Option<u64> {
         let rank = rank(self.count(), share);
         let mut seen = 0;
-        self.iter().find_map(|(value, count)| {
+        let (bucket, _) = self.buckets().find(|(_, count)| {
             seen += count;
-            (seen >= rank).then_some(value)
-        })
+            seen >= rank
+        })?;
+        Some(middle(bucket).max(self.min()?).min(self.max()?))
     }
 
     pub fn time_at(&self, share: f64) -> Option<Nanos> {

@@ -151,7 +151,7 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(40_000))]
         #[test]
         fn a_glance_sees_what_the_decoder_does(
-            (is_tagged, is_ack, flips_break_icrc): (bool, bool, bool),
+            (is_tagged, is_ack, flips_break_icrc) in any::<(bool, bool, bool)>(),
             flips in prop::collection::vec((12..62usize, 0..8u8), 0..3),
             kept in prop_oneof![50..70usize, 300..320usize],
             surplus in prop_oneof![Just(0), -8..8isize],

@@ -78,6 +78,7 @@ impl Sighting {
     pub fn ecn(&self) -> Option<&Ecn> {
         if self.has_ecn { self.facts.ecn.as_deref() } else { None }
     }
+
     pub fn trouble(&self) -> Option<&Trouble> {
         if self.has_trouble { self.facts.trouble.as_deref() } else { None }
     }
@@ -221,6 +222,9 @@ impl Flow {
     }
 }
 
+/// A flow's key, its point and its index there, and its facts until a sighting takes them.
+type Unsorted = (FlowKey, PointId, u32, Option<Box<FlowFacts>>);
+
 /// Every direction of a queue pair, also those that only answer, in the order of their keys.
 pub type Flows = IdVec<FlowId, Flow>;
 
@@ -234,7 +238,7 @@ impl Flows {
         seen.par_sort_unstable_by_key(|(key, point, index, _)| (*key, *point, *index));
         let by_key: Vec<_> = seen.chunk_by_mut(|a, b| a.0 == b.0).collect();
         let seen_twice: Vec<_> = (0..by_key.len()).filter(|at| by_key[*at].len() > 1).map(FlowId::from_index).collect();
-        let flow = |(at, own): (usize, &mut [(FlowKey, PointId, u32, Option<Box<FlowFacts>>)])| {
+        let flow = |(at, own): (usize, &mut [Unsorted])| {
             let mut sightings = SmallVec::<[Sighting; 1]>::with_capacity(own.len());
             for (_, point, index, facts) in &mut *own {
                 let is_sampled = points[*point].quality.sampling.is_some();

@@ -5,9 +5,10 @@ use crate::base::frame::{Events, FileId, FrameRef};
 use crate::base::series::Bin;
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
+use rayon::prelude::*;
 
 /// Where each instant and each file goes. It must keep the order of instants.
-pub trait Relocation {
+pub trait Relocation: Sync {
     fn time(&self, time: Nanos) -> Nanos {
         time
     }
@@ -143,9 +144,9 @@ impl PointFacts {
         }
         let covered = self.zoom.covered.iter().map(|window| Window::new(to.time(window.start), to.time(window.end)));
         self.zoom.covered = covered.collect();
-        for packet in &mut self.zoom.packets {
+        self.zoom.packets.par_iter_mut().with_min_len(1 << 14).for_each(|packet| {
             (packet.time, packet.id) = (to.time(packet.time), packet.id.in_file(to.file(packet.id.file())));
-        }
+        });
         self.samples.iter_mut().for_each(|sample| sample.time = to.time(sample.time));
         for neighbour in &mut self.neighbours {
             to.frame(&mut neighbour.frame);

@@ -83,10 +83,17 @@ impl<W: Write> TableWriter<W> {
 
 pub fn write(table: &super::Table<'_>, format: Format, out: &mut dyn Write) -> Result<()> {
     let batch = |start: usize| (table.part)(start..table.rows.min(start + BATCH_ROWS));
-    let first = batch(0)?;
-    let mut stream = TableWriter::new(format, &first, out)?;
-    stream.write(&first)?;
-    drop(first);
-    (BATCH_ROWS..table.rows).step_by(BATCH_ROWS).try_for_each(|start| stream.write(&batch(start)?))?;
+    let mut in_hand = batch(0)?;
+    let mut stream = TableWriter::new(format, &in_hand, out)?;
+    for start in (BATCH_ROWS..table.rows).step_by(BATCH_ROWS) {
+        // A thread that has nothing else to write builds the next batch meanwhile.
+        let mut next = None;
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| next = Some(batch(start)));
+            stream.write(&std::mem::take(&mut in_hand))
+        })?;
+        in_hand = next.transpose()?.unwrap_or_default();
+    }
+    stream.write(&in_hand)?;
     Ok(stream.finish()?)
 }

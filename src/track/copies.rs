@@ -65,6 +65,7 @@ impl Recent {
         crate::base::prefetch(&self.prints);
         crate::base::prefetch(&self.next);
     }
+
     /// Such packets are often truly repeated, so equal bytes alone do not make a copy.
     pub fn original_of(&mut self, print: Print, doubling: bool) -> Option<Print> {
         let is_cnp = |print: &Print| print.marking == Marking::Cnp;

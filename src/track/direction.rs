@@ -85,7 +85,7 @@ pub(super) struct Direction {
     pub cursor: Cursor,
     /// Its key's hashes: that by which its packets are sampled, and that by which it is found.
     pub stable_hash: u64,
-    pub hash: u64,
+    pub quick_hash: u64,
     pub last_data: Nanos,
     pub requests: PsnSpace,
 
@@ -104,7 +104,7 @@ impl Direction {
     pub fn new(key: FlowKey) -> Self {
         Self {
             stable_hash: key.stable_hash(),
-            hash: key.quick_hash(),
+            quick_hash: key.quick_hash(),
             shortest_round_trip: Nanos::LATEST,
             facts: Facts { key, ..Facts::default() },
             ..Self::default()
@@ -115,7 +115,7 @@ impl Direction {
     #[inline(always)]
     pub fn prefetch(&self) {
         prefetch(&self.lane);
-        prefetch(&self.hash);
+        prefetch(&self.quick_hash);
     }
 
     #[inline(always)]
@@ -148,7 +148,7 @@ impl Direction {
     #[inline]
     pub fn prefetch_details(&self) {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch_awaited);
-        self.recent.as_deref().into_iter().for_each(|recent| recent.prefetch());
+        self.recent.as_deref().into_iter().for_each(Recent::prefetch);
     }
 
     /// When its last packet came, if the PSNs that it has just skipped may account for the time since.

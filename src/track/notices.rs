@@ -72,7 +72,7 @@ pub(super) struct Steady {
 }
 
 impl Steady {
-    /// Holds the place of any other frame, which has a notice. It is rarer than every sample, and so ends a streak.
+    /// Holds the place of any other frame, which has a notice. No packet's rarity is above 63, so this one ends a streak.
     pub const SEE_NOTICE: Self = Self {
         frame: FrameRef { time: Nanos::ZERO, id: FrameId::NONE },
         flow: 0,
@@ -88,6 +88,7 @@ impl Steady {
     pub fn has_notice(&self) -> bool {
         self.rarity == Self::SEE_NOTICE.rarity
     }
+
     #[inline(always)]
     pub fn passing(&self) -> Passing {
         Passing {

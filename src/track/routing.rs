@@ -51,15 +51,9 @@ impl PointRoutes {
         Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), cuts: Cuts::default() }
     }
 
-    /// Returns the briefs that are left, from the first whose hosts have no shard yet or whose inbox is full.
-    #[inline(never)]
-    fn route_while_room<'a>(
-        &mut self,
-        briefs: &mut &'a [Brief],
-        batch: u32,
-        inboxes: &mut [Vec<Brief>],
-        order: &mut Vec<ShardId>,
-    ) -> &'a [Brief] {
+    /// Returns how many briefs came before one whose hosts have no shard yet or whose inbox is full.
+    #[inline(always)]
+    fn route_while_room(&mut self, briefs: &[Brief], batch: u32, inboxes: &mut [Vec<Brief>], order: &mut Vec<ShardId>) -> usize {
         let (start, by_bucket) = (order.len(), &*self.by_bucket);
         order.resize(start + briefs.len(), UNDEALT);
         let mut routed = 0;
@@ -79,8 +73,7 @@ impl PointRoutes {
             routed += 1;
         }
         order.truncate(start + routed);
-        *briefs = &briefs[routed..];
-        briefs
+        routed
     }
 
     #[cold]
@@ -121,7 +114,8 @@ impl Router {
             }
             let routes = &mut self.points[point];
             let mut route = |mut briefs: &[Brief]| {
-                while let [next, ..] = routes.route_while_room(&mut briefs, batch, inboxes, order) {
+                while let left @ [next, ..] = &briefs[routes.route_while_room(briefs, batch, inboxes, order)..] {
+                    briefs = left;
                     if let Some(full) = inboxes.get_mut(routes.by_bucket[bucket(next)] as usize) {
                         full.reserve(1);
                         continue;

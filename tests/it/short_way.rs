@@ -1,5 +1,6 @@
-//! Plain WRITEs take a short way through the tracker, which must change nothing.
+//! Plain WRITEs and ACKs take a short way through the tracker, which must change nothing.
 
+use crate::support::capture::Record;
 use crate::support::control::pfc;
 use crate::support::scenes::{incast, lossy, marked, paused, steady};
 use crate::support::{Capture, MS, Qp, US, digest, mac};
@@ -9,11 +10,10 @@ const BECN_AT: usize = 14 + 20 + 8 + 4;
 
 /// RoCEv2 gives BECN no meaning and leaves it out of the ICRC, but a packet that has it takes the long way.
 fn with_becn(mut capture: Capture) -> Capture {
-    let is_write =
-        |frame: &[u8]| frame[12..14] == [8, 0] && frame[36..38] == 4791u16.to_be_bytes() && (6..=11).contains(&frame[42]);
-    let writes: Vec<_> = capture.records.iter_mut().filter(|record| is_write(&record.bytes)).collect();
-    assert!(writes.len() > 100);
-    writes.into_iter().for_each(|record| record.bytes[BECN_AT] |= 0x40);
+    let is_roce = |frame: &[u8]| frame[12..14] == [8, 0] && frame[36..38] == 4791u16.to_be_bytes();
+    let packets: Vec<_> = capture.records.iter_mut().filter(|record| is_roce(&record.bytes)).collect();
+    assert!(packets.len() > 100);
+    packets.into_iter().for_each(|record| record.bytes[BECN_AT] |= 0x40);
     capture
 }
 
@@ -28,6 +28,15 @@ fn assert_observed_alike(capture: Capture) {
 fn in_calm_traffic_and_with_losses_marks_and_pauses() {
     let qp = Qp::new(1, 2);
     [steady(qp), lossy(qp), marked(qp, Some(4), 48), paused(qp, 3, US)].into_iter().for_each(assert_observed_alike);
+}
+
+#[test]
+fn in_a_mirror_that_doubles_packets() {
+    let qp = Qp::new(1, 2);
+    for mut capture in [lossy(qp), marked(qp, Some(4), 48)] {
+        capture.records.extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + 700, ..record }));
+        assert_observed_alike(capture);
+    }
 }
 
 #[test]

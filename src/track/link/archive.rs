@@ -72,10 +72,12 @@ impl Archive {
         let place = |flow: u32| places[flow as usize];
         self.recorder.take_back();
         let recent = self.spells.recent(self.recorder.weighed_until());
-        facts.zoom = self.recorder.finish(recent);
-        for packet in facts.zoom.packets.iter_mut().filter(|packet| packet.kind != PacketKind::Foreign) {
-            (packet.flow, packet.kind) = place(packet.flow).map_or((0, PacketKind::Foreign), |flow| (flow, packet.kind));
-        }
+        facts.zoom = self.recorder.finish(recent, |mut packet| {
+            if packet.kind != PacketKind::Foreign {
+                (packet.flow, packet.kind) = place(packet.flow).map_or((0, PacketKind::Foreign), |flow| (flow, packet.kind));
+            }
+            packet
+        });
         if facts.quality.sampling.is_some() {
             facts.zoom = Zoom::default();
         }

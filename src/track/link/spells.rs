@@ -6,6 +6,7 @@ use crate::base::time::{Nanos, Window};
 use crate::observations::{
     FULL_SHARE, FlowShare, FullSpell, FullSpells, PacketRecord, SHORTEST_SPELL, SPELL_SLACK, spell_weight,
 };
+use prefetch_index::prefetch_index;
 
 /// A flow that sent less than this part of what the largest did is no culprit, and gets no row.
 const TINY_SHARE: u64 = 256;
@@ -14,7 +15,7 @@ const LARGEST_FRAME: u64 = 4200;
 const ROUNDING: Nanos = Nanos::micros(1);
 
 /// A flow's count is fetched this many packets before it is needed.
-const LOOK_AHEAD: usize = 32;
+const LOOK_AHEAD: usize = 24;
 /// With this many flows, their counts are not in the cache by themselves.
 const FAR_FLOWS: usize = 8192;
 
@@ -49,6 +50,7 @@ impl Level {
         *self = level;
         taken
     }
+
     /// Counts a packet, unless the spell ended before it.
     #[inline(always)]
     fn take(&mut self, packet: &PacketRecord, Pace { picos_per_byte, jitter }: Pace) -> bool {
@@ -84,43 +86,43 @@ impl Meter {
     /// Takes packets while they stay in the first one's lane and the spell lasts, and returns the rest.
     #[inline(always)]
     fn take<'a>(&mut self, packets: &'a [PacketRecord], pace: Pace, cursors: &mut Vec<ShareCursor>) -> &'a [PacketRecord] {
-        let (taken, rest) = packets.split_at(self.level.take_while_full(packets, pace));
+        let taken = self.level.take_while_full(packets, pace);
         if cursors.len() < FAR_FLOWS {
-            self.count::<false>(taken, cursors);
+            self.count::<false>(packets, taken, cursors);
         } else {
-            self.count::<true>(taken, cursors);
+            self.count::<true>(packets, taken, cursors);
         }
-        rest
+        &packets[taken..]
     }
 
+    /// Adds the first `count` packets to their flows' shares.
     #[inline(always)]
-    fn count<const IS_FAR: bool>(&mut self, mut packets: &[PacketRecord], cursors: &mut Vec<ShareCursor>) {
-        while let [first, later @ ..] = &packets[self.count_while_known::<IS_FAR>(packets, cursors)..] {
-            self.add_share(cursors, first);
-            packets = later;
-        }
-    }
-
-    /// Counts packets up to the first whose flow has no share yet, and returns their number.
-    #[inline(always)]
-    fn count_while_known<const IS_FAR: bool>(&mut self, packets: &[PacketRecord], cursors: &[ShareCursor]) -> usize {
-        let (shares, serial) = (&mut self.shares[..], self.serial);
-        for (at, packet) in packets.iter().enumerate() {
-            if IS_FAR && let Some([soon, .., later]) = packets[at..].get(LOOK_AHEAD..2 * LOOK_AHEAD) {
-                prefetch_index::prefetch_index(cursors, later.flow as usize);
-                let at = cursors.get(soon.flow as usize).map_or(0, |cursor| cursor.at * u32::from(cursor.serial == serial));
-                prefetch_index::prefetch_index(&*shares, at as usize);
-            }
-            if packet.kind.is_data() {
-                let cursor = cursors.get(packet.flow as usize).filter(|cursor| cursor.serial == serial);
-                let Some(share) = cursor.and_then(|cursor| shares.get_mut(cursor.at as usize)) else { return at };
-                share.wire += u64::from(packet.wire);
-                if packet.ce() {
-                    share.ce = share.ce.saturating_add(1);
+    fn count<const IS_FAR: bool>(&mut self, packets: &[PacketRecord], count: usize, cursors: &mut Vec<ShareCursor>) {
+        let mut at = 0;
+        while at < count {
+            // These stay in registers until a share is added.
+            let (shares, known, serial) = (&mut self.shares[..], &cursors[..], self.serial);
+            for packet in &packets[at..count] {
+                if IS_FAR && let Some([soon, .., later]) = packets[at..].get(LOOK_AHEAD..2 * LOOK_AHEAD) {
+                    prefetch_index(known, later.flow as usize);
+                    let place = known.get(soon.flow as usize).map_or(0, |cursor| cursor.at * u32::from(cursor.serial == serial));
+                    prefetch_index(&*shares, place as usize);
                 }
+                if packet.kind.is_data() {
+                    let cursor = known.get(packet.flow as usize).filter(|cursor| cursor.serial == serial);
+                    let Some(share) = cursor.and_then(|cursor| shares.get_mut(cursor.at as usize)) else { break };
+                    share.wire += u64::from(packet.wire);
+                    if packet.ce() {
+                        share.ce = share.ce.saturating_add(1);
+                    }
+                }
+                at += 1;
+            }
+            if at < count {
+                self.add_share(cursors, &packets[at]);
+                at += 1;
             }
         }
-        packets.len()
     }
 
     /// Takes a flow's first packet of the spell.
@@ -130,7 +132,7 @@ impl Meter {
             cursors.resize(packet.flow as usize + 1, ShareCursor::default());
         }
         cursors[packet.flow as usize] = ShareCursor { serial: self.serial, at: index(self.shares.len()) };
-        prefetch_index::prefetch_index(&self.shares, self.shares.len() + LOOK_AHEAD);
+        prefetch_index(&self.shares, self.shares.len() + LOOK_AHEAD);
         self.shares.push(FlowShare {
             flow: packet.flow,
             wire: packet.wire.into(),

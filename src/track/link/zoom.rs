@@ -7,6 +7,7 @@ use crate::base::keep_heaviest;
 use crate::base::spans::Spans;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{PacketRecord, Zoom};
+use rayon::prelude::*;
 
 /// Packets are kept or dropped this many at a time.
 const BLOCK: usize = 128;
@@ -148,7 +149,12 @@ impl Recorder {
         self.set_aside.extend(keep_heaviest(&mut self.blocks, room, |block| block.weight, |block| block.packets.len()));
     }
 
-    pub fn finish(mut self, spells: impl Iterator<Item = (Window, Nanos)>) -> Zoom {
+    /// `renumber` gives each packet its final form.
+    pub fn finish(
+        mut self,
+        spells: impl Iterator<Item = (Window, Nanos)>,
+        renumber: impl Fn(PacketRecord) -> PacketRecord + Sync,
+    ) -> Zoom {
         self.close_block(Nanos::LATEST, Vec::new());
         self.weigh(spells);
         if self.has_dropped {
@@ -161,8 +167,10 @@ impl Recorder {
             blocks.iter().map(|block| (block.window, block.weight)).reduce(|a, b| (a.0.hull(b.0), a.1.max(b.1)))
         };
         let weights = alike.flat_map(|blocks| blocks.chunks(BLOCKS_PER_STRETCH)).filter_map(as_one).collect();
-        let mut packets = Vec::with_capacity(self.blocks.iter().map(|block| block.packets.len()).sum());
-        self.blocks.into_iter().for_each(|block| packets.extend(block.packets));
+        debug_assert!(self.blocks.iter().rev().skip(1).all(|block| block.packets.len() == BLOCK));
+        let places = (0..self.blocks.iter().map(|block| block.packets.len()).sum()).into_par_iter().with_min_len(BLOCK * BLOCK);
+        let mut packets: Vec<_> = places.map(|at: usize| renumber(self.blocks[at / BLOCK].packets[at % BLOCK])).collect();
+        drop(self.blocks);
         if !packets.is_sorted_by_key(|packet| packet.time) {
             packets.sort_by_key(|packet| packet.time);
         }
@@ -191,7 +199,7 @@ mod tests {
             }
         }
         recorder.take_back();
-        recorder.finish(std::iter::empty()).packets.iter().map(|packet| packet.time).collect()
+        recorder.finish(std::iter::empty(), |packet| packet).packets.iter().map(|packet| packet.time).collect()
     }
 
     #[test]
@@ -223,7 +231,7 @@ mod tests {
                     recorder.drop_set_aside();
                 }
             }
-            let zoom = recorder.finish(std::iter::empty());
+            let zoom = recorder.finish(std::iter::empty(), |packet| packet);
             prop_assert!(zoom.packets.len() <= 8000);
             prop_assert!(zoom.covered.covers(episode.widened(Nanos::millis(1))));
             let promised = times.filter(|time| zoom.covered.covers(Window::new(*time, *time + Nanos(1))));

@@ -41,7 +41,7 @@ impl QueuePairs {
         if !self.table.has_room_for(self.directions.len() + 1) {
             self.table = Table::with_room_for(self.directions.len() + 1);
             let tracked = (0..).zip(self.directions.iter_mut()).filter(|(_, direction)| !direction.facts.is_further_pass);
-            tracked.for_each(|(id, direction)| self.table.insert(direction.hash, id));
+            tracked.for_each(|(id, direction)| self.table.insert(direction.quick_hash, id));
         }
         self.directions.push(Direction::new(key));
         self.table.insert(hash, id);

@@ -18,24 +18,28 @@ const BACKLOG: usize = 32;
 const MAX_LEAD: i64 = 1 << 16;
 
 impl QueuePairs {
-    /// The direction whose PSN a response of `id` names, and that PSN's position.
-    pub(super) fn requester(&mut self, id: u32, response: Response) -> Option<(u32, Position)> {
-        let psn = response.psn;
-        if self.directions[id as usize].peer.is_none() {
-            let rare = self.directions[id as usize].rare.as_mut();
-            let mut candidates = rare.map(|rare| std::mem::take(&mut rare.candidates)).unwrap_or_default();
-            let found = self.pairer.narrow(&self.directions, &self.directions[id as usize], response, &mut candidates);
-            // Once it is paired, its candidates would only mislead it when its QPN is used again.
-            if found.is_none() {
-                self.directions[id as usize].rare().candidates = candidates;
-            }
-            self.pair([id, found?], 0);
-            let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
-            for (psn, frame) in backlog.into_iter().flatten() {
-                self.acknowledge(id, psn, frame);
-            }
+    /// Pairs a direction, if this response leaves one candidate, and returns that.
+    #[inline(never)]
+    fn pair_by(&mut self, id: u32, response: Response) -> Option<u32> {
+        let rare = self.directions[id as usize].rare.as_mut();
+        let mut candidates = rare.map(|rare| std::mem::take(&mut rare.candidates)).unwrap_or_default();
+        let found = self.pairer.narrow(&self.directions, &self.directions[id as usize], response, &mut candidates);
+        // Once it is paired, its candidates would only mislead it when its QPN is used again.
+        if found.is_none() {
+            self.directions[id as usize].rare().candidates = candidates;
         }
-        let peer = self.directions[id as usize].peer?;
+        self.pair([id, found?], 0);
+        let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
+        for (psn, frame) in backlog.into_iter().flatten() {
+            self.acknowledge(id, psn, frame);
+        }
+        found
+    }
+
+    /// The direction whose PSN a response of `id` names, and that PSN's position.
+    #[inline(always)]
+    pub(super) fn requester(&mut self, id: u32, response: Response) -> Option<(u32, Position)> {
+        let (psn, peer) = (response.psn, self.directions[id as usize].peer.or_else(|| self.pair_by(id, response))?);
         let requester = &mut self.directions[peer as usize];
         let lead = requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD)?;
         requester.facts.pairing.iter_mut().for_each(|pairing| pairing.votes = pairing.votes.saturating_add(u64::from(lead == 0)));
