@@ -74,7 +74,7 @@ impl Trouble {
         }
     }
 
-    fn append(&mut self, mut later: Self) {
+    pub fn append(&mut self, mut later: Self) {
         self.events_mut().into_iter().zip(later.events_mut()).for_each(|(events, later)| events.append(later));
         self.retransmitted += later.retransmitted;
         self.wasted_bytes += later.wasted_bytes;

@@ -5,6 +5,7 @@ use crate::support::baseline::{
 };
 use crate::support::capture::{EPOCH_NS, Record};
 use crate::support::control::pfc;
+use crate::support::rdma::SEQUENCE_NAK;
 use crate::support::wrappers::{arista, erspan_2, erspan_3, geneve, gre, infiniband, roce_v1, sflow, tagged, vxlan, with_fcs};
 use crate::support::{Capture, Json, Qp, Report, US, analyze, mac, text};
 use tempfile::tempdir;
@@ -185,6 +186,43 @@ fn copies_that_waited_in_a_queue_are_no_resends_before_the_first_ack_or_without_
     }
 }
 
+#[test]
+fn copies_are_no_resends_wherever_the_capture_begins_and_however_the_wait_starts() {
+    for (has_acks, start, first_wait) in [(true, 400, 10), (false, 401, 10), (false, 403, 10), (true, 0, 0), (false, 0, 0)] {
+        let (mut capture, qps) = unnumbered_writes(has_acks);
+        let wait = |ns: u64| 500 + US * if ns < 4 * US { first_wait } else { 10 };
+        capture
+            .records
+            .extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + wait(record.ns), ..record }));
+        capture.records.retain(|record| record.ns >= start * US);
+        let report = capture.analyze();
+        report.lacks(&["fabric_loss", "early_timeout", "reordering", "no_response"]);
+        qps.iter().for_each(|qp| assert_eq!(report.flow(qp)["retransmitted_packets"], 0));
+    }
+}
+
+#[test]
+fn a_hasty_timer_at_the_start_hides_no_later_loss() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    let send = |capture: &mut Capture, from_us: u64, psns: std::ops::Range<u32>| {
+        (from_us..).zip(psns).for_each(|(us, psn)| _ = capture.put(us * US, &qp.write_only(psn, 1024)));
+    };
+    // The mirror misses one of the first packets, and a timer of 524 us sends them all again.
+    for (from_us, psns) in [(0, 0..28), (29, 29..30), (524, 0..30)] {
+        send(&mut capture, from_us, psns);
+    }
+    capture.put(32 * US, &qp.ack(0));
+    capture.put(560 * US, &qp.ack(29));
+    for (us, first) in (0..10).map(|nth| (600 + 120 * u64::from(nth), 30 + 100 * nth)) {
+        send(&mut capture, us, first..first + 100);
+        capture.put((us + 100) * US, &qp.nak(first + 90, SEQUENCE_NAK));
+        send(&mut capture, us + 105, first + 90..first + 100);
+        capture.put((us + 118) * US, &qp.ack(first + 99));
+    }
+    let report = capture.analyze();
+    assert_eq!(report.flow(&qp)["loss_events"], 10);
+}
+
 /// Runs of PSNs from one sender over IPv6, with no ACK in sight. Returns how many packets count as resent.
 fn resent_of(runs: impl IntoIterator<Item = std::ops::Range<u32>>) -> u64 {
     let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
@@ -200,9 +238,14 @@ fn real_resends_are_no_copies_without_packet_numbers_or_acks() {
     assert_eq!(resent_of((0..20).flat_map(|nth| [nth * 10..nth * 10 + 10, nth * 10..nth * 10 + 10])), 200);
     // The tail of a resend is lost before the tap, so the next begins where that ended.
     assert_eq!(resent_of([0..50, 0..49, 50..150, 49..200]), 49 + 101);
-    // A selective sender mends a burst between new packets.
-    let selective = (0..16).flat_map(|nth| [20 + nth..21 + nth, 50 + nth..51 + nth]);
-    assert_eq!(resent_of(std::iter::once(0..50).chain(selective)), 16);
+    // A selective sender mends a burst between new packets, and later goes back over 30.
+    for (first, burst) in [(0, 8), (20, 16), (0, 40)] {
+        let selective = (0..burst).flat_map(|nth| [first + nth..first + nth + 1, 200 + nth..201 + nth]);
+        assert_eq!(
+            resent_of(std::iter::once(0..200).chain(selective).chain([200 + burst..400, 370..500])),
+            u64::from(burst) + 30
+        );
+    }
 }
 
 fn part(capture: &Capture, keep: impl Fn(&Record) -> bool) -> Capture {

@@ -10,7 +10,7 @@ use super::copies::COPY_DELAY;
 use crate::base::frame::FrameRef;
 use crate::base::time::Nanos;
 use crate::observations::Trouble;
-use echo::{Echo, Repeat};
+use echo::Repeat;
 use repair::{LATEST_ARRIVAL, Repair};
 use ring::{Ring, Slot};
 use rocescope_parsers::ids::Psn;
@@ -223,27 +223,35 @@ impl PsnSpace {
         }
     }
 
-    /// Follows the order of the repeats. Once that proves them copies, they are no resends any more.
-    fn hear_echo(&mut self, position: Position, packet: &Transmission, is_known_copy: bool, trouble: &mut Option<Box<Trouble>>) {
-        // A flow whose copies are known from the first on needs no proof.
-        if is_known_copy && self.repair.is_none() {
-            return;
-        }
-        let (slot, now, seen, acked) = (self.ring.get(position, self.next), packet.frame.time, self.first..self.next, self.acked);
+    /// Says whether the order of the repeats shows this one to be a copy. Those before it are then no resends any more.
+    fn is_echo(
+        &mut self,
+        position: Position,
+        packet: &Transmission,
+        is_known_copy: bool,
+        trouble: &mut Option<Box<Trouble>>,
+    ) -> bool {
+        let (slot, now, next, acked) = (self.ring.get(position, self.next), packet.frame.time, self.next, self.acked);
         let repair = self.repair();
-        let is_alike =
-            |slot: Slot| slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY && repair.asked < now - slot.age(now);
-        // The first copies are of packets that passed before the capture began, and so have no slot.
-        let may_be_copy = slot.is_none_or(is_alike);
+        let is_alike = |slot: Slot| !slot.copied() && slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY;
+        let is_unasked = |slot: Slot| repair.asked < now - slot.age(now);
         let repeat = Repeat {
             positions: position..position + i64::from(packet.span),
-            may_be_copy,
+            // The first copies are of packets that passed before the capture began, and so have no slot.
+            may_be_copy: slot.is_none_or(|slot| is_alike(slot) && is_unasked(slot)),
             is_known_copy,
             was_seen: slot.is_some(),
         };
-        if let Some(copies) = repair.echo.take(&repeat, seen) {
-            repair.forget_resends(copies, acked, trouble);
+        let Some(mistaken) = repair.echo.take(&repeat, next) else { return false };
+        if mistaken > 0 {
+            repair.excuse(mistaken, acked, trouble);
         }
+        if slot.is_some() && !is_known_copy {
+            let excused = repair.echo.excused.get_or_insert_default();
+            excused.retransmitted += 1;
+            excused.wasted_bytes += u64::from(packet.payload);
+        }
+        true
     }
 
     /// A resend follows a NAK or a timeout; a copy does not.
@@ -252,8 +260,7 @@ impl PsnSpace {
             return false;
         }
         let young = slot.age(packet.frame.time) < COPY_DELAY;
-        let is_doubled = context.doubling || self.repair.as_ref().is_some_and(|repair| matches!(repair.echo, Echo::Proven));
-        if !slot.copied() && (packet.rerouted || is_doubled && young) {
+        if !slot.copied() && (packet.rerouted || context.doubling && young) {
             return true;
         }
         let prompted =
@@ -278,11 +285,11 @@ impl PsnSpace {
         trouble: &mut Option<Box<Trouble>>,
     ) -> Novelty {
         let slot = self.ring.get(position, self.next);
-        let original = |space: &Self| slot.filter(|slot| space.is_copy(position, *slot, packet, context));
-        if !context.is_in_order_on_its_pass {
-            self.hear_echo(position, packet, original(self).is_some(), trouble);
-        }
-        if let Some(slot) = original(self) {
+        let is_known_copy = slot.is_some_and(|slot| self.is_copy(position, slot, packet, context));
+        // A flow whose copies were all known has nothing to take back.
+        let is_in_doubt = !context.is_in_order_on_its_pass && (!is_known_copy || self.repair.is_some());
+        let is_echo = is_in_doubt && self.is_echo(position, packet, is_known_copy, trouble);
+        if let Some(slot) = slot.filter(|_| is_known_copy || is_echo) {
             self.ring.set(position, self.next, slot.with_copy(packet.ce));
             return Novelty::Copy { adds_ce: packet.ce && !slot.ce() };
         }
@@ -361,7 +368,7 @@ impl PsnSpace {
     /// Settles what is open, and makes the stream ready for another connection.
     pub fn finish(&mut self, trouble: &mut Option<Box<Trouble>>) {
         if let Some(repair) = self.repair.take() {
-            repair.finish(self.acked, trouble);
+            repair.finish(self.acked, self.next - self.first, trouble);
         }
         *self = Self { responses: self.responses, ..Self::default() };
     }

@@ -10,6 +10,7 @@ use crate::base::frame::FrameRef;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{Silence, Stuck, Trouble};
 use std::collections::VecDeque;
+use std::mem::take;
 use std::ops::Range;
 
 /// An unasked packet later than this was resent: common ACK timeouts start at 67 ms.
@@ -93,16 +94,31 @@ impl Repair {
         }
     }
 
-    /// This many resends were a mirror's copies. If the direction has had others, all stay, since they cannot be taken apart.
+    /// This many resent or late packets were a mirror's copies. If the direction has had others, all stay, since they
+    /// cannot be taken apart.
     #[cold]
-    pub fn forget_resends(&mut self, copies: u64, acked: Position, trouble: Faults<'_>) {
+    pub fn excuse(&mut self, copies: u64, acked: Position, trouble: Faults<'_>) {
         self.close(acked, trouble);
-        if let Some(facts) = trouble.as_mut().filter(|facts| facts.retransmitted <= copies) {
-            (self.doubtful, self.timeout) = (None, None);
-            (facts.retransmitted, facts.wasted_bytes, facts.losses, facts.losses_upstream) = Default::default();
-            (facts.recoveries, facts.recovery_times, facts.silences, facts.unexplained) = Default::default();
-            (facts.early_timeouts, facts.resent_after_ack) = Default::default();
+        if trouble.as_ref().is_none_or(|facts| facts.retransmitted + facts.reordered.count > copies) {
+            return;
         }
+        self.settle_timeout(false, trouble);
+        self.late.clear();
+        let facts = trouble.get_or_insert_default();
+        self.echo.excused.get_or_insert_default().append(Trouble {
+            retransmitted: take(&mut facts.retransmitted),
+            wasted_bytes: take(&mut facts.wasted_bytes),
+            losses: take(&mut facts.losses),
+            losses_upstream: take(&mut facts.losses_upstream),
+            recoveries: take(&mut facts.recoveries),
+            recovery_times: take(&mut facts.recovery_times),
+            silences: take(&mut facts.silences),
+            unexplained: take(&mut facts.unexplained),
+            early_timeouts: take(&mut facts.early_timeouts),
+            resent_after_ack: take(&mut facts.resent_after_ack),
+            reordered: take(&mut facts.reordered),
+            ..Trouble::default()
+        });
     }
 
     /// Whether the sender had reason to send again what it sent at `sent`.
@@ -325,7 +341,8 @@ impl Repair {
         }
     }
 
-    pub fn finish(mut self, acked: Position, trouble: Faults<'_>) {
+    /// `length` is how many positions the connection has had.
+    pub fn finish(mut self, acked: Position, length: i64, trouble: Faults<'_>) {
         self.close(acked, trouble);
         if let Some(run) = self.doubtful.take() {
             self.commit(&run, acked, trouble);
@@ -335,5 +352,6 @@ impl Repair {
         }
         self.settle_timeout(true, trouble);
         self.holes.finish(acked, trouble);
+        self.echo.finish(length, trouble);
     }
 }
