@@ -15,6 +15,8 @@ const WRAPPING_PACKETS: u64 = 1 << 23;
 
 /// Fewer packets that two files share may be resends.
 const SHARED_PACKETS: usize = 64;
+/// Two files that are less than this part of their length apart were written one after the other.
+const SEAM_PARTS: i64 = 100;
 /// Time stamps step back by up to this across the seam between two rotated files.
 const SEAM_DISORDER: Nanos = Nanos::micros(100);
 
@@ -193,7 +195,9 @@ fn continues(ring: &Ring, later: &Observed) -> bool {
     let slack =
         if earlier.facts.clock_steps.is_empty() { SEAM_DISORDER.min(before.len().min(after.len()) / 4) } else { before.len() };
     let follows = earlier.input != later.input && before.end - after.start <= slack;
-    follows && named_alike() && same_link() && !ring.shares_packets(&later.facts)
+    // A later job may use the same PSNs again. Clocks hardly differ by just the length of a capture.
+    let is_seamless = (after.start - before.end).abs() * SEAM_PARTS < ring.latest_length.min(after.len());
+    follows && named_alike() && same_link() && (is_seamless || !ring.shares_packets(&later.facts))
 }
 
 pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) -> Vec<Observed> {

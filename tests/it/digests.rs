@@ -35,6 +35,18 @@ fn the_digests_of_a_ring_are_one_point_with_one_flow() {
 }
 
 #[test]
+fn a_later_job_with_the_same_psns_does_not_split_a_ring() {
+    let (dir, mut capture, qp) = (tempfile::tempdir().unwrap(), Capture::new(25), Qp::new(1, 2));
+    for start in [0, 3000 * MS] {
+        writes(&mut capture, qp, start, 500, 3000);
+    }
+    let parts = [("ring0", 0..3010 * MS), ("ring1", 3010 * MS..u64::MAX)];
+    let [before, after] = parts.map(|(name, time)| digest(&dir, &capture.part(time).save(&dir, &format!("{name}.pcap")), name));
+    let report = analyze(&[&before, &after]);
+    assert_eq!((report["points"].list().len(), report.flow(&qp)["data_packets"].int()), (1, 18_000));
+}
+
+#[test]
 fn an_incast_across_the_seam_of_two_digests_is_one_episode() {
     let (dir, scene) = (tempfile::tempdir().unwrap(), incast(Some(Marking::WEAK)));
     let parts = [("before", 0..800 * US), ("after", 800 * US..u64::MAX)];
