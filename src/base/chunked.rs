@@ -1,4 +1,4 @@
-//! A list that grows without moving what it holds, for large items of which there may be very many.
+//! A list that grows without moving what it holds, and so leaves no holes in memory.
 
 /// A little under 1,024, since the allocator adds a header and then rounds up to 64 KiB.
 const CHUNK: usize = 1000;
@@ -33,6 +33,12 @@ impl<T> Chunked<T> {
         self.len += 1;
     }
 
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+        self.chunks.truncate(self.len.div_ceil(CHUNK));
+        self.chunks.get_mut(self.len / CHUNK).into_iter().for_each(|last| last.truncate(self.len % CHUNK));
+    }
+
     #[inline(always)]
     pub fn get(&self, at: usize) -> Option<&T> {
         self.chunks.get(at / CHUNK)?.get(at % CHUNK)
@@ -47,6 +53,10 @@ impl<T> Chunked<T> {
     #[inline]
     pub fn as_short_slice(&mut self) -> Option<&mut [T]> {
         if let [only] = &mut self.chunks[..] { Some(only) } else { None }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.chunks.iter().flatten()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -81,5 +91,17 @@ mod tests {
         assert!((0..len).all(|at| list[at] == at && list.get(at) == Some(&at)));
         assert!(list.iter_mut().map(|item| *item).eq(0..len));
         assert_eq!((list.len(), list.get(len), list.get(u32::MAX as usize)), (len, None, None));
+    }
+
+    #[test]
+    fn it_grows_on_from_wherever_it_was_cut() {
+        for kept in [0, 7, CHUNK, CHUNK + 7, 3 * CHUNK] {
+            let mut list = Chunked::default();
+            (0..3 * CHUNK).for_each(|item| list.push(item));
+            list.truncate(kept);
+            (kept..4 * CHUNK).for_each(|item| list.push(item));
+            assert!(list.iter().copied().eq(0..4 * CHUNK));
+            assert!((0..4 * CHUNK).all(|at| list[at] == at));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::time::{Nanos, Window};
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
 /// Index into the list of a run's capture files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,7 +74,7 @@ impl From<FrameRef> for StoredFrame {
 #[serde(default)]
 pub struct Events {
     pub count: u64,
-    pub frames: Vec<FrameRef>,
+    pub frames: SmallVec<[FrameRef; 1]>,
     pub last: Nanos,
 }
 
@@ -102,7 +103,7 @@ impl Events {
     /// Keeps the first frame and the latest.
     pub fn abridge(&mut self) {
         if let [first, _, .., latest] = self.frames[..] {
-            self.frames = vec![first, latest];
+            self.frames = smallvec![first, latest];
         }
     }
 

@@ -48,19 +48,14 @@ pub fn prefetch_from<T>(first: &T, bytes: usize) {
 }
 
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
-pub fn return_freed_memory() {
+/// With few `directions` of queue pairs, that is not worth the time.
+pub fn return_freed_memory(directions: usize) {
+    if directions < 1 << 15 {
+        return;
+    }
     // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
     rayon::broadcast(|_| mimalloc::collect(true));
-}
-
-/// Grows a list by a quarter at a time, since its spare room lies on huge pages and so counts as memory.
-#[inline(always)]
-pub fn push_sparingly<T>(list: &mut Vec<T>, item: T) {
-    if list.len() == list.capacity() {
-        list.reserve_exact(list.len() / 4 + 4);
-    }
-    list.push(item);
 }
 
 /// Keeps the heaviest items whose sizes add up to `room` at most, in their order. Of equal ones, the first stay.

@@ -1,7 +1,8 @@
 //! Traffic over time for many keys, in bins that widen as the capture outgrows their budget.
 
+use super::chunked::Chunked;
 use super::time::{Nanos, Window};
-use super::{index, push_sparingly};
+use super::{index, prefetch};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -191,7 +192,7 @@ pub fn widen_together(all: &mut [&mut Series], room: usize) {
 
 pub struct Series {
     slices: Vec<Slice>,
-    cells: Vec<Cell>,
+    cells: Chunked<Cell>,
     /// Changes with each slice and whenever cells move, so that stale cursors never match.
     serial: u32,
     open_until: Nanos,
@@ -206,7 +207,7 @@ impl Series {
     pub fn new(budget: BinBudget) -> Self {
         Self {
             slices: Vec::new(),
-            cells: Vec::new(),
+            cells: Chunked::default(),
             serial: 0,
             open_until: Nanos::EARLIEST,
             width_bits: FINEST_BITS,
@@ -255,12 +256,12 @@ impl Series {
         self.keys.numbered = self.keys.numbered.max(key as usize + 1);
         self.keys.in_use += usize::from(cursor.slice == 0);
         (cursor.slice, cursor.cell) = (self.serial, index(self.cells.len()));
-        push_sparingly(&mut self.cells, Cell { key, before: cursor.total, ..Cell::default() });
+        self.cells.push(Cell { key, before: cursor.total, ..Cell::default() });
     }
 
     #[inline]
     pub fn prefetch(&self, cursor: &Cursor) {
-        prefetch_index::prefetch_index(&self.cells, cursor.cell as usize);
+        self.cells.get(cursor.cell as usize).into_iter().for_each(prefetch);
     }
 
     #[cold]
@@ -317,14 +318,16 @@ impl Series {
     }
 
     /// The bins of each key, in time order and cut at the last packet. `totals` are those of the keys' cursors.
-    pub fn finish(self, mut totals: Vec<Volume>, last: Nanos) -> Vec<Box<[Bin]>> {
+    /// The bins lie in memory in the `order` in which the keys will be read.
+    pub fn finish(self, mut totals: Vec<Volume>, order: impl Iterator<Item = usize>, last: Nanos) -> Vec<Box<[Bin]>> {
         let mut sizes = vec![0; totals.len()];
         self.cells.iter().for_each(|cell| sizes[cell.key as usize] += 1);
-        let mut bins: Vec<Vec<Bin>> = sizes.into_iter().map(Vec::with_capacity).collect();
+        let mut bins = vec![Vec::<Bin>::new(); totals.len()];
+        order.for_each(|key| bins[key].reserve_exact(sizes[key]));
         for (at, slice) in self.slices.iter().enumerate().rev() {
             let Window { start, end } = slice.window;
             let window = Window::new(start, end.min(last).max(start + Nanos(1)));
-            for cell in self.cells[self.cells_of(at)].iter().rev() {
+            for cell in self.cells_of(at).rev().map(|at| &self.cells[at]) {
                 let own = &mut bins[cell.key as usize];
                 let load = cell.load(std::mem::replace(&mut totals[cell.key as usize], cell.before));
                 match own.last_mut().filter(|later| later.window == window) {
@@ -363,7 +366,7 @@ mod tests {
                     series.count(now, key as u32, &mut cursors[key], Volume::of(100, 10, 1));
                     times[key].push(now);
                 }
-                let bins = series.finish(cursors.iter().map(Cursor::total).collect(), now + Nanos(1));
+                let bins = series.finish(cursors.iter().map(Cursor::total).collect(), 0..3, now + Nanos(1));
                 prop_assert!(bins.concat().len() <= 12 + 3);
                 for (bins, times) in bins.iter().zip(times) {
                     assert_hold(bins, &times);
@@ -382,7 +385,7 @@ mod tests {
             prop_assert!(both[0].bins() + both[1].bins() <= 12);
         }
         for ((series, times), cursor) in both.into_iter().zip(times).zip(cursors) {
-            let bins = series.finish(vec![cursor.total()], now + Nanos(1)).remove(0);
+            let bins = series.finish(vec![cursor.total()], 0..1, now + Nanos(1)).remove(0);
             assert_hold(&bins, &times);
         }
     }
@@ -396,7 +399,7 @@ mod tests {
                     series.count(now, key as u32, &mut cursors[key], Volume::of(100, 10, 1));
                     times.push(now);
                 }
-                let mut bins = series.finish(cursors.iter().map(Cursor::total).collect(), now + Nanos(1));
+                let mut bins = series.finish(cursors.iter().map(Cursor::total).collect(), 0..3, now + Nanos(1));
                 coarsen(bins.iter_mut().collect(), 20);
                 prop_assert!(bins.concat().len() <= 20);
                 let sums = add_up(bins.concat());

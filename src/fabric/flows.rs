@@ -47,6 +47,7 @@ pub struct Sighting {
     pub is_sampled: bool,
     /// These repeat what `facts` has, which spares the rules a cache miss for each ordinary flow.
     pub lane: u32,
+    is_further_pass: bool,
     has_trouble: bool,
     has_ecn: bool,
     has_complaints: bool,
@@ -66,6 +67,7 @@ impl Sighting {
             queue: QueueId::default(),
             is_sampled,
             lane: facts.lane,
+            is_further_pass: facts.is_further_pass,
             has_trouble: facts.trouble.is_some(),
             has_ecn: facts.ecn.is_some(),
             has_complaints: naks > 0 || rnr_naks > 0 || cnps > 0,
@@ -134,7 +136,7 @@ impl Flow {
 
     /// One sighting for each point: that whose PSNs were tracked.
     pub fn tracked(&self) -> impl DoubleEndedIterator<Item = &Sighting> + Clone {
-        self.sightings.iter().filter(|sighting| !sighting.facts.is_further_pass)
+        self.sightings.iter().filter(|sighting| !sighting.is_further_pass)
     }
 
     pub fn facts(&self) -> impl DoubleEndedIterator<Item = &FlowFacts> {
@@ -318,6 +320,12 @@ impl Flows {
     /// The trouble of the opposite direction, which holds the NAKs about `flow`.
     pub fn reverse_trouble(&self, flow: &Flow) -> Option<&Trouble> {
         self.reverse_of(flow)?.trouble().map(|(_, trouble)| trouble)
+    }
+
+    /// The times from a mark to its CNP, of all flows together.
+    pub fn cnp_delays(&self) -> Histogram {
+        let of_some = |flows: &[Flow]| flows.iter().filter_map(Flow::cnp_delays).collect();
+        self.par_chunks(FLOWS_AT_ONCE).map(of_some).collect::<Vec<Histogram>>().iter().collect()
     }
 
     pub fn with_data(&self) -> impl Iterator<Item = &Flow> + Clone {

@@ -109,27 +109,26 @@ pub struct Remains {
     pub points: IdVec<PointId, (Name, Vec<LaneKey>)>,
 }
 
-/// With this many, it is worth the time to hand freed memory back.
-const MANY_DIRECTIONS: usize = 1 << 15;
 /// With this many, each flow's facts are freed as soon as they can be.
 const VERY_MANY_DIRECTIONS: usize = 1 << 18;
 
 impl Remains {
-    /// Frees it, unless it is small and the process is about to end, which frees it faster.
+    /// Frees it. Unless they are very many, the flows' facts are left to a process that is about to end and frees them faster.
     pub fn release(self, is_last: bool) {
-        if self.flows.len() >= VERY_MANY_DIRECTIONS {
+        let directions = self.flows.len();
+        if directions >= VERY_MANY_DIRECTIONS || !is_last {
             Vec::from_iter(self.flows).into_par_iter().with_min_len(512).for_each(drop);
-            return_freed_memory();
-        } else if is_last {
-            std::mem::forget(self);
+        } else {
+            self.flows.into_iter().for_each(std::mem::forget);
         }
+        return_freed_memory(directions);
     }
 }
 
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
-        return_freed_memory();
+        return_freed_memory(observed.iter().map(|point| point.flows.len()).sum());
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);
@@ -181,9 +180,7 @@ impl Fabric {
             let sightings = flows.par_iter_mut().with_min_len(FLOWS_AT_ONCE).flat_map_iter(|flow| &mut flow.sightings);
             sightings.for_each(|seen| seen.facts.drop_detail());
         }
-        if flows.len() >= MANY_DIRECTIONS {
-            return_freed_memory();
-        }
+        return_freed_memory(flows.len());
         Remains { flows, names, points }
     }
 

@@ -83,12 +83,19 @@ impl Framing<'_> {
         // The bridge starts them in order, so none waits for one that no thread has.
         in_turn.par_bridge().for_each(|((batch, ticket), from_previous, to_next)| {
             ticket.redeem(&mut batch.chunk);
-            let Ok(framing) = from_previous.recv() else { return };
+            let Some(framing) = receive_soon(&from_previous) else { return };
             timed("framing", || framing.frame(batch));
             let _ = to_next.send(framing);
             batch.decode();
         });
     }
+}
+
+/// Waits without sleeping at first, since waking a core takes longer than reading a chunk.
+fn receive_soon<T>(from: &mpsc::Receiver<T>) -> Option<T> {
+    const TRIES: usize = 200;
+    let early = (0..TRIES).find_map(|_| from.try_recv().inspect_err(|_| std::thread::yield_now()).ok());
+    early.or_else(|| from.recv().ok())
 }
 
 pub(super) enum Front {

@@ -137,9 +137,11 @@ impl Taps {
     }
 
     /// The greatest share of their records that can have been read, if the files are `length` bytes long and keep to their snap length.
-    pub fn most_read(&self, length: u64) -> Option<f64> {
+    /// A switch cuts frames without the file saying so. `cut_to` is the most that was kept of such a frame.
+    pub fn most_read(&self, length: u64, cut_to: Option<u16>) -> Option<f64> {
         const RECORD_HEADER: f64 = 48.0;
-        let if_all_were_longest = self.records as f64 * (f64::from(self.snap_length) + RECORD_HEADER);
+        let snap_length = cut_to.map_or(self.snap_length, u32::from);
+        let if_all_were_longest = self.records as f64 * (f64::from(snap_length) + RECORD_HEADER);
         crate::base::ratio(if_all_were_longest.max(self.bytes as f64), length as f64)
     }
 

@@ -6,6 +6,7 @@ use crate::base::time::{Nanos, Window};
 use crate::fabric::{Fabric, Flow};
 use crate::model::Range;
 use crate::observations::PacketKind;
+use rayon::prelude::*;
 use std::collections::BTreeMap;
 
 /// Fewer gaps than this may all span a CNP that the capture missed.
@@ -32,7 +33,7 @@ impl Receiver {
     }
 
     fn add(&mut self, fabric: &Fabric, flow: &Flow, back: &Flow) {
-        self.cnps += back.carried().cnps;
+        self.cnps += flow.cnps;
         flow.cnp_delays().into_iter().for_each(|delays| self.mark_to_cnp.merge(delays));
         let Some(nearest) = back.tracked().find(|seen| seen.facts.answers.cnps > 0 && !seen.is_sampled) else { return };
         let (point, sent) = (&fabric.points[nearest.point], fabric.history(nearest).packets_in(Window::ALL));
@@ -55,11 +56,16 @@ impl Receiver {
 }
 
 pub(super) fn measure(fabric: &Fabric) -> BTreeMap<Addr, Receiver> {
-    let mut receivers: BTreeMap<Addr, Receiver> = BTreeMap::new();
+    let mut by_receiver: BTreeMap<Addr, Vec<(&Flow, &Flow)>> = BTreeMap::new();
     for flow in fabric.flows.with_data().filter(|flow| flow.cnps > 0) {
         if let Some(back) = fabric.flows.reverse_of(flow) {
-            receivers.entry(flow.key.dst).or_default().add(fabric, flow, back);
+            by_receiver.entry(flow.key.dst).or_default().push((flow, back));
         }
     }
-    receivers
+    let measure = |(host, flows): (Addr, Vec<_>)| {
+        let mut receiver = Receiver::default();
+        flows.into_iter().for_each(|(flow, back)| receiver.add(fabric, flow, back));
+        (host, receiver)
+    };
+    by_receiver.into_par_iter().map(measure).collect()
 }

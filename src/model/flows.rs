@@ -5,6 +5,8 @@ use crate::base::{rate::BitRate, time::Nanos};
 use crate::observations::Messages;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use std::borrow::Cow;
 
 /// A flow's number in one report, from 1.
 pub type FlowNumber = u32;
@@ -38,7 +40,7 @@ pub struct FlowRow {
     /// The row of the queue pair's other direction.
     #[serde(skip)]
     pub opposite: Option<FlowNumber>,
-    pub transport: Name,
+    pub transport: Cow<'static, str>,
     #[serde(skip)]
     pub network: crate::decode::Network,
     pub dscp: Option<u8>,
@@ -79,7 +81,8 @@ pub struct FlowRow {
     /// From a message's first packet to the ACK of its last.
     pub completion_ns: Option<Distribution>,
     /// The points that saw it, from the sender on.
-    pub path: Vec<Hop>,
+    #[schemars(with = "Vec<Hop>")]
+    pub path: SmallVec<[Hop; 1]>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

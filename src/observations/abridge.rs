@@ -82,7 +82,7 @@ impl PointFacts {
             }
             Detail::Bursts => {
                 for sent in self.senders_mut().filter(|sent| sent.bursts.len() > longest) {
-                    (sent.bursts, sent.bursts_cut) = (sent.bursts[..longest].to_vec(), true);
+                    (sent.bursts, sent.bursts_cut) = (sent.bursts[..longest].into(), true);
                 }
             }
             Detail::Runs => {

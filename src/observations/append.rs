@@ -128,7 +128,7 @@ impl SentFacts {
         self.read_latency.merge(&later.read_latency);
         self.completion.merge(&later.completion);
         if !self.bursts_cut {
-            self.bursts.extend(&later.bursts);
+            self.bursts.extend_from_slice(&later.bursts);
             self.bursts_cut = later.bursts_cut;
         }
     }

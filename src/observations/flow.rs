@@ -204,7 +204,7 @@ impl FlowFacts {
     /// Frees the bins, the bursts and all of `ecn`, which a flow's row does not need.
     pub fn drop_detail(&mut self) {
         (self.bins, self.ecn) = Default::default();
-        self.sent.0.iter_mut().for_each(|sent| sent.bursts = Vec::new());
+        self.sent.0.iter_mut().for_each(|sent| sent.bursts = smallvec::SmallVec::new());
     }
 
     pub fn trouble_mut(&mut self) -> &mut Trouble {

@@ -37,7 +37,7 @@ pub struct SentFacts {
     pub read_latency: Histogram,
     pub completion: Histogram,
     /// Stretches of sending, between which the sender was idle, and whether the later ones found no room.
-    pub bursts: Vec<Window>,
+    pub bursts: SmallVec<[Window; 1]>,
     pub bursts_cut: bool,
     /// Some of its requests, where this point did not pair it.
     pub asked: Probes,

@@ -8,7 +8,7 @@ use polars_core::prelude::{DataFrame, PolarsResult};
 pub(super) fn flows(rows: &[FlowRow]) -> PolarsResult<DataFrame> {
     table!(rows, |f|
         id: f.id, src: &f.src, dst: &f.dst, src_name: &f.src_name, dst_name: &f.dst_name, src_qpn: f.src_qpn, dst_qpn: f.dst_qpn,
-        transport: &f.transport, dscp: f.dscp, role: <&str>::from(f.role), estimated: f.estimated, start_ns: f.start_ns, end_ns: f.end_ns,
+        transport: &*f.transport, dscp: f.dscp, role: <&str>::from(f.role), estimated: f.estimated, start_ns: f.start_ns, end_ns: f.end_ns,
         data_packets: f.data_packets, payload_bytes: f.payload_bytes, goodput_bps: f.goodput_bps, path_mtu: f.path_mtu,
         sends: f.messages.send, writes: f.messages.write, reads: f.messages.read, atomics: f.messages.atomic,
         retransmitted_packets: f.retransmitted_packets, missing_packets: f.missing_packets, reordered_packets: f.reordered_packets,

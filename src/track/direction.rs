@@ -144,10 +144,11 @@ impl Direction {
         prefetch_from(&self.lane, 4 * 64);
     }
 
-    /// Asks for what an ACK needs beyond them.
+    /// Asks for what an ACK, a mark or a CNP needs beyond them.
     #[inline]
     pub fn prefetch_details(&self) {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch_awaited);
+        self.facts.ecn.iter().flat_map(|ecn| [&ecn.ce, &ecn.cnps]).for_each(prefetch);
         self.recent.as_deref().into_iter().for_each(Recent::prefetch);
     }
 

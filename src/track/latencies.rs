@@ -28,6 +28,10 @@ impl Latencies {
     #[inline]
     pub fn add(&mut self, direction: u32, kind: Latency, time: Nanos) {
         if let Ok(value) = u64::try_from(time.0) {
+            // Spare room lies on huge pages, and so counts as memory.
+            if self.0.len() == self.0.capacity() {
+                self.0.reserve_exact(self.0.len() / 4 + 64);
+            }
             self.0.push((u64::from(direction) << 1 | kind as u64) << VALUE_BITS | value.min(VALUE_MASK));
         }
     }

@@ -81,6 +81,14 @@ impl Pairer {
         }
     }
 
+    /// Forgets a direction that a response with this PSN has paired. Most are paired soon, and their room is then freed.
+    pub fn paired(&mut self, id: u32, key: &FlowKey, psn: Psn) {
+        self.leave(id, place(key.src, key.dst, psn));
+        if self.unpaired.len() * 8 < self.unpaired.capacity() {
+            self.unpaired.shrink_to_fit();
+        }
+    }
+
     /// Narrows the candidates of `responder` by a response; returns the one that is left.
     pub fn narrow(
         &mut self,

@@ -137,7 +137,8 @@ impl QueuePairs {
 
     fn unpair(&mut self, id: u32) {
         if let Some(peer) = self.directions[id as usize].peer.take() {
-            self.directions[peer as usize].peer = None;
+            // It is indexed for pairing again with its next request.
+            (self.directions[peer as usize].peer, self.directions[peer as usize].block) = (None, None);
         }
     }
 
@@ -495,8 +496,8 @@ impl QueuePairs {
         (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
         let of = |(direction, id): (&mut Direction, u32)| ((direction.facts.key, id), direction.cursor.total());
         let (mut order, totals): (Vec<_>, _) = self.directions.iter_mut().zip(0..).map(of).unzip();
-        let mut bins = self.series.finish(totals, last);
         order.sort_unstable();
+        let mut bins = self.series.finish(totals, order.iter().map(|(_, id)| *id as usize), last);
         // The later stages go through the flows in this order many times, and so find each in memory after the one before.
         let flow = |(nth, &(_, id)): (usize, &(_, u32))| {
             let upcoming = |steps: usize| order.get(nth + steps).map(|(_, id)| &self.directions[*id as usize]);

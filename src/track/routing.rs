@@ -103,6 +103,12 @@ impl Router {
         self.points.get(point).map(|routes| routes.cuts).unwrap_or_default()
     }
 
+    /// The most that was kept of a frame that is not whole, if every point with packets has had one.
+    pub fn all_cut_to(&self) -> Option<u16> {
+        let lengths = || self.points.iter().filter(|routes| routes.dealt > 0).map(|routes| routes.cuts.longest_kept);
+        lengths().max().filter(|_| lengths().all(|bytes| bytes > 0))
+    }
+
     pub fn read(&mut self, reader: &mut Reader<'_>, into: &mut Routed) {
         let Routed { round, inboxes, order } = into;
         inboxes.iter_mut().for_each(Vec::clear);

@@ -29,7 +29,8 @@ pub(super) fn run(plan: &Plan, group: &Group, options: &Options) -> (Vec<Point>,
         rayon::join(|| router.read(&mut reader, &mut reading), link);
         links.hand_on(&mut archives);
         // With a time range, what has been read says nothing of what is to come.
-        archives.share_read = length.filter(|_| options.range.is_none()).and_then(|length| reader.taps.most_read(length));
+        archives.share_read =
+            length.filter(|_| options.range.is_none()).and_then(|length| reader.taps.most_read(length, router.all_cut_to()));
         swap(&mut reading, &mut next);
         swap(&mut tracking, &mut tracked);
         for tap in &reader.taps.list[links.points()..] {

@@ -2,11 +2,10 @@
 
 use super::{INCAST_TEST, Inspector, Outcome, TRAFFIC_TEST};
 use crate::base::frame::FrameRef;
-use crate::base::histogram::Histogram;
 use crate::base::text::{count, some_of};
 use crate::decode::Network;
 use crate::episodes::Incident;
-use crate::fabric::{Flow, Point, Sighting};
+use crate::fabric::{Point, Sighting};
 use crate::model::{Confidence, Evidence, Kind, Severity};
 use crate::observations::{Ecn, FlowFacts, Transport};
 use crate::rules::settings::is_signalled;
@@ -120,7 +119,7 @@ impl Inspector<'_> {
 
     pub(super) fn cnp_response(&self) -> (String, Outcome) {
         let limit = self.fabric.policy().cnp_response;
-        let delays: Histogram = self.fabric.flows.iter().filter_map(Flow::cnp_delays).collect();
+        let delays = self.fabric.flows.cnp_delays();
         let timed = self.loops().any(|(point, ecn)| {
             ecn.ce_to_cnp.min().is_some() && point.quality.resolution.zip(limit).is_some_and(|(step, limit)| step * 4 <= limit)
         });

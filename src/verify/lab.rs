@@ -6,7 +6,7 @@ use crate::base::series::sum_in;
 use crate::base::time::Nanos;
 use crate::diagnosis::Diagnosis;
 use crate::episodes::Incident;
-use crate::fabric::{Direction, Fabric, Flow, Queue, WaitCause};
+use crate::fabric::{Direction, Fabric, Queue, WaitCause};
 use crate::measure::Backlogs;
 use crate::model::{ClassShare, Distribution, Lab, PauseResponse};
 use crate::observations::LaneFacts;
@@ -95,7 +95,7 @@ pub fn measure(fabric: &Fabric, diagnosis: &Diagnosis<'_>) -> Lab {
     let full = fabric.directions().filter(|direction| !direction.full.is_empty());
     Lab {
         pause_responses: responses.collect(),
-        ce_to_cnp_ns: Distribution::of(&fabric.flows.iter().filter_map(Flow::cnp_delays).collect()),
+        ce_to_cnp_ns: Distribution::of(&fabric.flows.cnp_delays()),
         cnp_to_slowdown_ns: Distribution::of(&cuts),
         marks_before_pauses_ns: queues.clone().find_map(lead),
         fairness: queues.find_map(|(finding, _)| finding.incident.as_ref()?.fairness),

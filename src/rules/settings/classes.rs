@@ -5,10 +5,12 @@ use crate::base::addr::Addr;
 use crate::base::order::Order;
 use crate::base::priority_bits;
 use crate::decode::Network;
-use crate::fabric::{Fabric, Flow, FlowId, PointId, Sighting};
+use crate::fabric::{FLOWS_AT_ONCE, Fabric, Flow, FlowId, PointId};
 use crate::model::{Confidence, Kind, Severity};
+use crate::observations::Ecn;
 use crate::rules::draft::{Draft, Proof, Shows};
 use crate::rules::thresholds::{CONTROL_WRITE, CONTROL_WRITES_PER_MESSAGE};
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -160,27 +162,25 @@ pub(super) fn mismatch(fabric: &Fabric) -> Option<Draft> {
         .then(|| proof.shows(Kind::ClassMismatch, Severity::Warning, Confidence::Proven, SettingFault::ClassMismatch(mismatches)))
 }
 
+/// The flow that `back` answers, and the first point at which its CNPs are in the class of that flow's data.
+fn cnps_beside_their_data<'a>(fabric: &'a Fabric, back: &'a Flow) -> Option<(&'a Flow, PointId, &'a Ecn)> {
+    back.tracked().find_map(|seen| {
+        let ecn = seen.ecn().filter(|ecn| ecn.cnps.any())?;
+        let data = fabric.flows.reverse_of(back)?;
+        let here = data.at(seen.point)?;
+        let shares_class = (Some(ecn.cnp_dscp), ecn.cnp_priority) == (here.facts.dscp(), fabric.lane(here).tag);
+        (shares_class && has_routable_data(data) && !has_small_writes_alone(data)).then_some((data, seen.point, ecn))
+    })
+}
+
 pub(super) fn cnp_in_data_class(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut shared) = (Proof::default(), None);
-    for flow in fabric.flows.iter().filter(|flow| flow.sightings.iter().any(|seen| seen.ecn().is_some_and(|ecn| ecn.cnps.any())))
-    {
-        let Some(data) = fabric.flows.reverse_of(flow).filter(|data| has_routable_data(data) && !has_small_writes_alone(data))
-        else {
-            continue;
-        };
-        let shares_class = |seen: &&Sighting| {
-            let of_cnps = seen.facts.ecn.as_ref().filter(|ecn| ecn.cnps.any()).map(|ecn| (Some(ecn.cnp_dscp), ecn.cnp_priority));
-            let class = |data: &Sighting| (data.facts.dscp(), fabric.lane(data).tag);
-            of_cnps.is_some() && of_cnps == data.at(seen.point).map(class)
-        };
-        if let Some((point, ecn)) =
-            flow.tracked().find(shares_class).and_then(|seen| Some((seen.point, seen.facts.ecn.as_ref()?)))
-        {
-            proof.observe(point, &ecn.cnps, Shows::CnpOnDscp(ecn.cnp_dscp));
-            proof.host.get_or_insert(flow.key.src);
-            proof.flows.push(data.id);
-            shared.get_or_insert(ecn.cnp_dscp);
-        }
+    let all = fabric.flows.par_iter().with_min_len(FLOWS_AT_ONCE);
+    for (data, point, ecn) in all.filter_map(|back| cnps_beside_their_data(fabric, back)).collect::<Vec<_>>() {
+        proof.observe(point, &ecn.cnps, Shows::CnpOnDscp(ecn.cnp_dscp));
+        proof.host.get_or_insert(data.key.dst);
+        proof.flows.push(data.id);
+        shared.get_or_insert(ecn.cnp_dscp);
     }
     Some(proof.shows(Kind::CnpInDataClass, Severity::Warning, Confidence::Proven, SettingFault::CnpInDataClass { dscp: shared? }))
 }

@@ -52,12 +52,9 @@ pub(super) fn sender_sets_ce(fabric: &Fabric) -> Option<Draft> {
 
 /// Flows whose marks reached a receiver that sent no CNP to anybody.
 fn unanswered_marks(fabric: &Fabric) -> Vec<&Flow> {
-    let responsive: FxHashSet<_> = fabric
-        .flows
-        .by_host_pair()
-        .filter(|flows| flows.iter().any(|flow| flow.carried().cnps > 0))
-        .map(|flows| flows[0].key.src)
-        .collect();
+    let by_sender = fabric.flows.chunk_by(|a, b| a.key.src == b.key.src);
+    let responsive: FxHashSet<_> =
+        by_sender.filter(|flows| flows.iter().any(|flow| flow.carried().cnps > 0)).map(|flows| flows[0].key.src).collect();
     let delivered = |facts: &FlowFacts| facts.network == Network::Ip && facts.ecn.as_ref().is_some_and(|ecn| ecn.ce_delivered);
     let mut flows: Vec<&Flow> =
         fabric.flows.iter().filter(|flow| !responsive.contains(&flow.key.dst) && flow.facts().any(delivered)).collect();

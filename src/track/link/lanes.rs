@@ -235,7 +235,7 @@ impl Lanes {
 
     pub(super) fn finish(self, last: Nanos) -> Vec<LaneFacts> {
         let capacity = self.runs_per_lane;
-        let bins = self.series.finish(self.lanes.iter().map(|lane| lane.cursor.total()).collect(), last);
+        let bins = self.series.finish(self.lanes.iter().map(|lane| lane.cursor.total()).collect(), 0..self.lanes.len(), last);
         let finish = |(mut lane, bins): (Lane, _)| {
             if lane.is_silence(last - lane.previous.time) {
                 lane.note_silence(last, capacity);

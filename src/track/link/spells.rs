@@ -278,6 +278,19 @@ mod tests {
     }
 
     #[test]
+    fn each_of_many_flows_has_one_share_of_each_spell() {
+        let flows = 2 * FAR_FLOWS as i64;
+        let burst = |start: i64| (0..3 * flows).map(move |nth| (start + nth * 100, (nth % flows) as u32));
+        let found = spells(burst(0).chain(burst(1_000_000_000)), usize::MAX);
+        assert_eq!(found.list.len(), 2);
+        for spell in found.list {
+            let shares =
+                spell.shares.iter().map(|share| (i64::from(share.flow), share.wire, share.first.time - spell.window.start));
+            assert!(shares.eq((0..flows).map(|flow| (flow, 3 * 1250, Nanos(flow * 100)))));
+        }
+    }
+
+    #[test]
     fn the_mildest_spells_make_room_and_are_counted() {
         let burst = |nth: i64| (0..if nth == 3 { 5000 } else { 200 }).map(move |frame| (nth * 1_000_000 + frame * 100, 0));
         let found = spells((0..50).flat_map(burst), 10);

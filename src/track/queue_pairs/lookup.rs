@@ -48,7 +48,7 @@ impl QueuePairs {
         Some(id)
     }
 
-    /// Guesses each packet's direction. Lists those that are not from the middle of a WRITE, and returns their number.
+    /// Guesses each packet's direction. Lists all but the unmarked ones from the middle of a WRITE, and returns their number.
     #[inline(never)]
     fn look_up(&self, briefs: &[Brief], guesses: &mut [u32], unusual: &mut [u16; BLOCK.next_power_of_two()]) -> usize {
         if self.directions.len() >= FAR_DIRECTIONS {
@@ -60,7 +60,7 @@ impl QueuePairs {
             *guess = self.table.guess(brief.flow_hash);
             // A branch on this would often be mispredicted.
             unusual[count % unusual.len()] = at as u16;
-            count += usize::from(brief.plain.is_none_or(|plain| plain.opcode != Opcode::WRITE_MIDDLE));
+            count += usize::from(brief.plain.is_none_or(|plain| (plain.opcode != Opcode::WRITE_MIDDLE) | plain.is_marked()));
         }
         count
     }
@@ -76,9 +76,10 @@ impl QueuePairs {
         }
         let ([mut edges, mut others], [mut edge_count, mut other_count]) = ([[0u16; BLOCK]; 2], [0; 2]);
         for &at in &unusual[..count] {
-            let is_write = briefs[usize::from(at)].plain.is_some_and(|plain| !plain.is_ack());
+            let write = briefs[usize::from(at)].plain.filter(|plain| !plain.is_ack());
             (edges[edge_count], others[other_count]) = (at, at);
-            (edge_count, other_count) = (edge_count + usize::from(is_write), other_count + usize::from(!is_write));
+            edge_count += usize::from(write.is_some());
+            other_count += usize::from(write.is_none_or(|write| write.is_marked()));
         }
         let [edges, others] = [&edges[..edge_count], &others[..other_count]].map(|list| list.iter().map(|at| usize::from(*at)));
         others.clone().filter(|at| briefs[*at].plain.is_none()).for_each(|at| round.prefetch(&briefs[at]));
@@ -89,7 +90,7 @@ impl QueuePairs {
         let mut wanted_whole = SmallVec::<[&Direction; 64]>::new();
         for (at, own) in others.filter_map(|at| Some((at, direction(at)?))) {
             wanted_whole.push(own);
-            if let Some(requester) = own.peer.filter(|_| briefs[at].plain.is_some()) {
+            if let Some(requester) = own.peer.filter(|_| briefs[at].plain.is_none_or(|plain| plain.is_ack())) {
                 wanted_whole.push(&self.directions[requester as usize]);
                 self.directions[requester as usize].prefetch_for_ack();
             }

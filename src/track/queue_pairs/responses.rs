@@ -28,7 +28,9 @@ impl QueuePairs {
         if found.is_none() {
             self.directions[id as usize].rare().candidates = candidates;
         }
-        self.pair([id, found?], 0);
+        let requester = found?;
+        self.pair([id, requester], 0);
+        self.pairer.paired(requester, &self.directions[requester as usize].facts.key, response.psn);
         let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
         for (psn, frame) in backlog.into_iter().flatten() {
             self.acknowledge(id, psn, frame);
