@@ -82,7 +82,9 @@ fn unconfirmed_loss(naks: u64, resends: u64) -> Text {
         _ => format!("{} and {} could not be tied to their queue pairs", count(naks, "sequence NAK"), count(resends, "resend")),
     };
     Text::new(
-        format!("Packets may have been lost: {seen}. Reordering, an RNR NAK or an early timeout would look the same."),
+        format!(
+            "Packets may have been lost: {seen}. Reordering, an RNR NAK, an early timeout or a mirror that doubles packets would look the same."
+        ),
         "Capture both directions of the link, from before the connections open.",
     )
 }

@@ -160,7 +160,7 @@ fn mirror_copies_are_set_aside_and_resends_are_not() {
     }
 }
 
-/// Four flows over IPv6, which has no packet numbers, that are under way when the capture begins.
+/// Four flows over IPv6, which has no packet numbers.
 fn unnumbered_writes(has_acks: bool) -> (Capture, [Qp; 4]) {
     let (mut capture, qps) = (Capture::new(25), [0, 1, 2, 3].map(|nth| Qp::nth(1, 2, nth).ipv6()));
     for (nth, qp) in (0..).zip(qps) {
@@ -175,11 +175,19 @@ fn unnumbered_writes(has_acks: bool) -> (Capture, [Qp; 4]) {
     (capture, qps)
 }
 
+/// Adds a copy of each frame, which follows it after `wait(ns)`.
+fn double(capture: &mut Capture, wait: impl Fn(u64) -> u64) {
+    capture
+        .records
+        .extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + wait(record.ns), ..record }));
+}
+
 #[test]
-fn copies_that_waited_in_a_queue_are_no_resends_before_the_first_ack_or_without_any() {
-    for (has_acks, wait) in [(true, 10 * US), (true, 22 * US), (false, 10 * US)] {
-        let (mut capture, qps) = unnumbered_writes(has_acks);
-        capture.records.extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + wait, ..record }));
+fn copies_before_the_first_ack_are_no_resends_wherever_the_capture_begins() {
+    for (start, first_wait, wait) in [(0, 10, 10), (0, 22, 22), (400, 10, 10), (403, 10, 10), (0, 0, 10)] {
+        let (mut capture, qps) = unnumbered_writes(true);
+        double(&mut capture, |ns| 500 + US * if ns < 4 * US { first_wait } else { wait });
+        capture.records.retain(|record| record.ns >= start * US);
         let report = capture.analyze();
         report.lacks(&["fabric_loss", "early_timeout", "reordering", "no_response"]);
         qps.iter().for_each(|qp| assert_eq!(report.flow(qp)["retransmitted_packets"], 0));
@@ -187,18 +195,10 @@ fn copies_that_waited_in_a_queue_are_no_resends_before_the_first_ack_or_without_
 }
 
 #[test]
-fn copies_are_no_resends_wherever_the_capture_begins_and_however_the_wait_starts() {
-    for (has_acks, start, first_wait) in [(true, 400, 10), (false, 401, 10), (false, 403, 10), (true, 0, 0), (false, 0, 0)] {
-        let (mut capture, qps) = unnumbered_writes(has_acks);
-        let wait = |ns: u64| 500 + US * if ns < 4 * US { first_wait } else { 10 };
-        capture
-            .records
-            .extend(capture.records.clone().into_iter().map(|record| Record { ns: record.ns + wait(record.ns), ..record }));
-        capture.records.retain(|record| record.ns >= start * US);
-        let report = capture.analyze();
-        report.lacks(&["fabric_loss", "early_timeout", "reordering", "no_response"]);
-        qps.iter().for_each(|qp| assert_eq!(report.flow(qp)["retransmitted_packets"], 0));
-    }
+fn without_acks_a_late_copy_is_at_most_a_possible_loss() {
+    let (mut capture, _) = unnumbered_writes(false);
+    double(&mut capture, |_| 10 * US);
+    assert_eq!(capture.analyze().finding("fabric_loss")["confidence"], "possible");
 }
 
 #[test]
@@ -239,7 +239,7 @@ fn real_resends_are_no_copies_without_packet_numbers_or_acks() {
     // The tail of a resend is lost before the tap, so the next begins where that ended.
     assert_eq!(resent_of([0..50, 0..49, 50..150, 49..200]), 49 + 101);
     // A selective sender mends a burst between new packets, and later goes back over 30.
-    for (first, burst) in [(0, 8), (20, 16), (0, 40)] {
+    for (first, burst) in [(0, 8), (20, 16), (0, 180)] {
         let selective = (0..burst).flat_map(|nth| [first + nth..first + nth + 1, 200 + nth..201 + nth]);
         assert_eq!(
             resent_of(std::iter::once(0..200).chain(selective).chain([200 + burst..400, 370..500])),

@@ -10,7 +10,6 @@ use super::copies::COPY_DELAY;
 use crate::base::frame::FrameRef;
 use crate::base::time::Nanos;
 use crate::observations::Trouble;
-use echo::Repeat;
 use repair::{LATEST_ARRIVAL, Repair};
 use ring::{Ring, Slot};
 use rocescope_parsers::ids::Psn;
@@ -223,35 +222,19 @@ impl PsnSpace {
         }
     }
 
-    /// Says whether the order of the repeats shows this one to be a copy. Those before it are then no resends any more.
-    fn is_echo(
-        &mut self,
-        position: Position,
-        packet: &Transmission,
-        is_known_copy: bool,
-        trouble: &mut Option<Box<Trouble>>,
-    ) -> bool {
-        let (slot, now, next, acked) = (self.ring.get(position, self.next), packet.frame.time, self.next, self.acked);
+    /// Follows the order of the repeats. If they turn out to be copies, the first ones are no resends any more.
+    fn hear_echo(&mut self, position: Position, packet: &Transmission, is_known_copy: bool, trouble: &mut Option<Box<Trouble>>) {
+        let (slot, now, acked) = (self.ring.get(position, self.next), packet.frame.time, self.acked);
         let repair = self.repair();
         let is_alike = |slot: Slot| !slot.copied() && slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY;
         let is_unasked = |slot: Slot| repair.asked < now - slot.age(now);
-        let repeat = Repeat {
-            positions: position..position + i64::from(packet.span),
-            // The first copies are of packets that passed before the capture began, and so have no slot.
-            may_be_copy: slot.is_none_or(|slot| is_alike(slot) && is_unasked(slot)),
-            is_known_copy,
-            was_seen: slot.is_some(),
-        };
-        let Some(mistaken) = repair.echo.take(&repeat, next) else { return false };
-        if mistaken > 0 {
-            repair.excuse(mistaken, acked, trouble);
+        // The first copies are of packets that passed before the capture began, and so have no slot.
+        let may_be_copy = slot.is_none_or(|slot| is_alike(slot) && is_unasked(slot));
+        if !may_be_copy {
+            repair.echo.interrupt();
+        } else if let Some(copies) = repair.echo.take(position..position + i64::from(packet.span), is_known_copy) {
+            repair.excuse(copies, acked, trouble);
         }
-        if slot.is_some() && !is_known_copy {
-            let excused = repair.echo.excused.get_or_insert_default();
-            excused.retransmitted += 1;
-            excused.wasted_bytes += u64::from(packet.payload);
-        }
-        true
     }
 
     /// A resend follows a NAK or a timeout; a copy does not.
@@ -285,11 +268,12 @@ impl PsnSpace {
         trouble: &mut Option<Box<Trouble>>,
     ) -> Novelty {
         let slot = self.ring.get(position, self.next);
-        let is_known_copy = slot.is_some_and(|slot| self.is_copy(position, slot, packet, context));
+        let original = slot.filter(|slot| self.is_copy(position, *slot, packet, context));
         // A flow whose copies were all known has nothing to take back.
-        let is_in_doubt = !context.is_in_order_on_its_pass && (!is_known_copy || self.repair.is_some());
-        let is_echo = is_in_doubt && self.is_echo(position, packet, is_known_copy, trouble);
-        if let Some(slot) = slot.filter(|_| is_known_copy || is_echo) {
+        if !context.is_in_order_on_its_pass && (original.is_none() || self.repair.is_some()) {
+            self.hear_echo(position, packet, original.is_some(), trouble);
+        }
+        if let Some(slot) = original {
             self.ring.set(position, self.next, slot.with_copy(packet.ce));
             return Novelty::Copy { adds_ce: packet.ce && !slot.ce() };
         }

@@ -105,7 +105,7 @@ impl Repair {
         self.settle_timeout(false, trouble);
         self.late.clear();
         let facts = trouble.get_or_insert_default();
-        self.echo.excused.get_or_insert_default().append(Trouble {
+        self.echo.excused = Some(Box::new(Trouble {
             retransmitted: take(&mut facts.retransmitted),
             wasted_bytes: take(&mut facts.wasted_bytes),
             losses: take(&mut facts.losses),
@@ -118,7 +118,7 @@ impl Repair {
             resent_after_ack: take(&mut facts.resent_after_ack),
             reordered: take(&mut facts.reordered),
             ..Trouble::default()
-        });
+        }));
     }
 
     /// Whether the sender had reason to send again what it sent at `sent`.
