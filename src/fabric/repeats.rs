@@ -136,6 +136,8 @@ struct Ring {
     /// Its `identities`, once they were asked for. Most points are no ring, and never are.
     packets: OnceCell<FxHashSet<u64>>,
     may_have_wrapped: bool,
+    /// A file was joined although it has the PSNs of earlier ones.
+    reuses_psns: bool,
     flows: FlowPlaces,
 }
 
@@ -150,6 +152,7 @@ impl Ring {
             gaps: Vec::new(),
             packets: OnceCell::new(),
             may_have_wrapped: first.facts.flows.iter().any(|flow| may_have_wrapped(flow)),
+            reuses_psns: false,
             flows: FlowPlaces::default(),
             whole: first,
         }
@@ -165,6 +168,7 @@ impl Ring {
     }
 
     fn append(&mut self, mut point: Observed) {
+        self.reuses_psns |= self.shares_packets(&point.facts);
         let (whole, window) = (&mut self.whole.facts, point.facts.window.unwrap_or_default());
         let end = whole.window.unwrap_or_default().end;
         point.facts.relocate(&Ahead((end - window.start).max(Nanos::ZERO)));
@@ -231,6 +235,11 @@ pub(super) fn join_rings(mut points: Vec<Observed>, warnings: &mut Vec<String>) 
         warnings.push(format!(
             "{}: nothing was recorded for {time} at {seams} between its digests: the link was idle, or a ring lacks a file",
             whole.facts.name
+        ));
+    }
+    for name in rings.iter().filter(|ring| ring.reuses_psns).map(|ring| &ring.whole.facts.name) {
+        warnings.push(format!(
+            "{name}: its digests follow each other and are joined, although they have the same PSNs; if they are of two links, give --separate"
         ));
     }
     rings.into_iter().map(|ring| ring.whole).collect()

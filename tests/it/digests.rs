@@ -44,6 +44,7 @@ fn a_later_job_with_the_same_psns_does_not_split_a_ring() {
     let [before, after] = parts.map(|(name, time)| digest(&dir, &capture.part(time).save(&dir, &format!("{name}.pcap")), name));
     let report = analyze(&[&before, &after]);
     assert_eq!((report["points"].list().len(), report.flow(&qp)["data_packets"].int()), (1, 18_000));
+    assert!(report["warnings"].to_string().contains("--separate"));
 }
 
 #[test]
