@@ -48,14 +48,18 @@ pub fn prefetch_from<T>(first: &T, bytes: usize) {
 }
 
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.
-/// With few `directions` of queue pairs, that is not worth the time.
-pub fn return_freed_memory(directions: usize) {
-    if directions < 1 << 15 {
-        return;
-    }
+pub fn return_freed_memory() {
     // In KiB. Left alone, the allocator returns only whole huge pages, and few are free as a whole.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
     rayon::broadcast(|_| mimalloc::collect(true));
+}
+
+/// The same after a stage that had this many directions of queue pairs, if they are worth the time.
+pub fn return_memory_of(directions: usize) {
+    const MANY: usize = 1 << 15;
+    if directions >= MANY {
+        return_freed_memory();
+    }
 }
 
 /// Keeps the heaviest items whose sizes add up to `room` at most, in their order. Of equal ones, the first stay.

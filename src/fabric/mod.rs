@@ -48,8 +48,8 @@ use crate::base::budgets::Budgets;
 use crate::base::frame::FrameRef;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
-use crate::base::return_freed_memory;
 use crate::base::time::{Nanos, Window};
+use crate::base::{return_freed_memory, return_memory_of};
 use crate::config::{Inventory, Policy, Topology};
 use crate::model::{Evidence, Name};
 use crate::observations::{LaneKey, Reduction, Selection};
@@ -121,14 +121,14 @@ impl Remains {
         } else {
             self.flows.into_iter().for_each(std::mem::forget);
         }
-        return_freed_memory(directions);
+        return_memory_of(directions);
     }
 }
 
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
-        return_freed_memory(observed.iter().map(|point| point.flows.len()).sum());
+        return_freed_memory();
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);
@@ -180,7 +180,7 @@ impl Fabric {
             let sightings = flows.par_iter_mut().with_min_len(FLOWS_AT_ONCE).flat_map_iter(|flow| &mut flow.sightings);
             sightings.for_each(|seen| seen.facts.drop_detail());
         }
-        return_freed_memory(flows.len());
+        return_memory_of(flows.len());
         Remains { flows, names, points }
     }
 

@@ -6,7 +6,7 @@ use super::shard::Shard;
 use super::unread::Tally;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::order::Order;
-use crate::base::{index, prefetch, return_freed_memory};
+use crate::base::{index, prefetch, return_memory_of};
 use crate::ingest::Tap;
 use crate::observations::{FlowFacts, PointFacts, Quality, UnreadFacts};
 use rayon::prelude::*;
@@ -99,7 +99,7 @@ impl Point {
         let mut earlier: Vec<_> = self.shards.into_iter().zip(self.inlets).collect();
         let later = earlier.split_off(earlier.len().div_ceil(2));
         let finish_half = |half: Vec<_>| {
-            return_freed_memory(directions);
+            return_memory_of(directions);
             half.into_par_iter().map(finish).collect::<Vec<_>>()
         };
         let (mut flows, mut inlets) = (Vec::new(), Vec::new());

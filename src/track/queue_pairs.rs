@@ -32,6 +32,7 @@ use crate::ingest::Arrival;
 use crate::observations::{Answers, FlowFacts, PacketKind, Pairing, Sample, Station};
 pub(super) use lookup::{BLOCK, LOOK_AHEAD};
 pub(super) use memory::Usage;
+use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Layout, Operation, Service};
 use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
@@ -136,9 +137,14 @@ impl QueuePairs {
     }
 
     fn unpair(&mut self, id: u32) {
-        if let Some(peer) = self.directions[id as usize].peer.take() {
-            // It is indexed for pairing again with its next request.
-            (self.directions[peer as usize].peer, self.directions[peer as usize].block) = (None, None);
+        let Some(peer) = self.directions[id as usize].peer.take() else { return };
+        let other = &mut self.directions[peer as usize];
+        other.peer = None;
+        // The answers to its latest requests have to find it again.
+        if let Some(block) = &mut other.block {
+            let latest = Psn::new((other.requests.next() - 1) as u32);
+            *block = Block::of(latest);
+            self.pairer.enter(peer, other.facts.key.src, other.facts.key.dst, latest);
         }
     }
 

@@ -88,6 +88,22 @@ fn a_queue_pair_number_that_a_later_job_reuses_is_no_loss_and_no_resend() {
     }
 }
 
+#[test]
+fn a_later_jobs_requests_stay_answered_when_the_other_side_begins_to_send() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2));
+    writes(&mut capture, qp, 0, 500, 60);
+    writes(&mut capture, qp.back(), MS, 3_000_000, 60);
+    let later = 5000 * MS;
+    (0..10).for_each(|nth| _ = capture.put(later + u64::from(nth) * US, &qp.write_only(9_000_000 + nth, 1024)));
+    capture.put(later + 10 * US, &qp.ack(9_000_000));
+    capture.put(later + 11 * US, &qp.back().write_only(12_000_000, 1024));
+    capture.put(later + 45 * US, &qp.ack(9_000_009));
+    capture.put(later + 50 * US, &qp.back().ack(12_000_000));
+    writes(&mut capture, Qp::new(3, 4), later + 8000 * MS, 500, 60);
+    let report = capture.analyze();
+    assert!(report["findings"].list().is_empty(), "{}", report.summaries());
+}
+
 /// Four queue pairs that fill a 25G link in one direction with long messages, and their ACKs. PSNs leap by `skip` at 1 ms.
 fn one_way(skip: u32) -> Capture {
     let (mut capture, mut ns) = (Capture::new(25), 0);
