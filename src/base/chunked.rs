@@ -2,6 +2,8 @@
 
 /// A little under 1,024, since the allocator adds a header and then rounds up to 64 KiB.
 const CHUNK: usize = 1000;
+/// An item's place is fetched this many items before it is filled.
+const LOOK_AHEAD: usize = 8;
 
 pub struct Chunked<T> {
     chunks: Vec<Vec<T>>,
@@ -20,17 +22,27 @@ impl<T> Chunked<T> {
         self.len
     }
 
-    /// Only the first chunk grows bit by bit, so that a short list stays small.
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
+        match self.chunks.last_mut().filter(|last| last.len() < last.capacity().min(CHUNK)) {
+            Some(last) => {
+                prefetch_index::prefetch_index(&*last, last.len() + LOOK_AHEAD);
+                last.push(item);
+            }
+            None => self.make_room().push(item),
+        }
+        self.len += 1;
+    }
+
+    /// Only the first chunk grows bit by bit, so that a short list stays small.
+    #[cold]
+    fn make_room(&mut self) -> &mut Vec<T> {
         if self.len.is_multiple_of(CHUNK) {
             self.chunks.push(Vec::with_capacity(self.len.min(CHUNK)));
         }
         let last = &mut self.chunks[self.len / CHUNK];
-        if last.len() == last.capacity() {
-            last.reserve_exact(last.len().max(2).min(CHUNK - last.len()));
-        }
-        last.push(item);
-        self.len += 1;
+        last.reserve_exact(last.len().max(2).min(CHUNK - last.len()));
+        last
     }
 
     pub fn truncate(&mut self, len: usize) {

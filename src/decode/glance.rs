@@ -5,7 +5,7 @@ use super::link::{IPV4, VLAN};
 use super::packet::{Icrc, cut_to};
 use super::{icrc, rdma};
 use crate::base::addr::{Addr, FlowKey};
-use crate::capture::Record;
+use crate::capture::{Extent, Record};
 use rocescope_parsers::opcode::Opcode;
 use rocescope_parsers::transport::{BTH_LEN, Bth, ROCE_PORT};
 
@@ -89,16 +89,18 @@ pub(super) fn cut_writes(records: &[Record], first: u32, bytes: &[u8], briefs: &
 
 /// The brief of a plain packet that is whole, and so has an ICRC to check.
 #[inline(always)]
-pub(super) fn whole(record: &Record, at: u32, bytes: &[u8]) -> Option<Brief> {
+pub(super) fn whole(record: &Record, at: u32, bytes: &mut [u8]) -> Option<Brief> {
     let frame = Usual::of(record, bytes).filter(|frame| is_write(frame.bth.opcode) || frame.bth.opcode == Opcode::ACK)?;
-    frame.brief(at, icrc::check(frame.datagram.get(..frame.total_len)?, IP_LEN))
+    let (datagram, brief) = (Extent::of(frame.datagram.get(..frame.total_len)?, bytes), frame.brief(at, Icrc::Good)?);
+    let (start, len) = (datagram.start as usize, datagram.len as usize);
+    icrc::is_good_in_place(&mut bytes[start - icrc::LEAD_LEN..start + len]).then_some(brief)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::base::time::Nanos;
-    use crate::capture::{Extent, LinkType};
+    use crate::capture::LinkType;
     use crate::decode::Packet;
     use etherparse::{PacketBuilder, VlanId};
     use proptest::prelude::*;
@@ -127,8 +129,11 @@ mod tests {
     }
 
     fn glance(record: &Record, frame: &[u8]) -> Option<Brief> {
-        let mut briefs = [Brief::default()];
-        if cut_writes(&[*record], 0, frame, &mut briefs) == 1 { Some(briefs[0]) } else { whole(record, 0, frame) }
+        let (mut briefs, mut bytes) = ([Brief::default()], frame.to_vec());
+        let brief =
+            if cut_writes(&[*record], 0, frame, &mut briefs) == 1 { Some(briefs[0]) } else { whole(record, 0, &mut bytes) };
+        assert_eq!(bytes, frame);
+        brief
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub use unread::{Concern, Unread, storage_protocol};
 
 use crate::base::frame::{FileId, FrameId, FrameRef};
 use crate::capture::{Chunk, Extent, Record};
+use prefetch_index::prefetch_index;
 use std::borrow::Cow;
 
 /// A chunk of a file with its records decoded.
@@ -48,7 +49,7 @@ impl Batch {
         self.wrappers.clear();
         // All are overwritten.
         self.briefs.resize(self.chunk.records.len(), Brief::default());
-        let (records, bytes) = (&self.chunk.records[..], &self.chunk.bytes[..]);
+        let (records, bytes) = (&self.chunk.records[..], &mut self.chunk.bytes[..]);
         let (mut at, mut place) = (0, 0);
         loop {
             let writes = glance::cut_writes(&records[at as usize..], at, bytes, &mut self.briefs[place..]);
@@ -88,6 +89,19 @@ impl Batch {
         let mut packet = Packet::new(record, at);
         decode_record(record, &self.chunk.bytes, &mut packet, &mut Vec::new());
         packet
+    }
+
+    /// Asks for the first of the two things that decoding a packet late reads.
+    #[inline]
+    pub fn prefetch_record(&self, brief: &Brief) {
+        prefetch_index(&self.chunk.records, brief.record as usize);
+    }
+
+    /// Asks for the second, which the first leads to.
+    #[inline]
+    pub fn prefetch_headers(&self, brief: &Brief) {
+        let start = self.chunk.records[brief.record as usize].data.start as usize;
+        [start, start + 64].into_iter().for_each(|at| prefetch_index(&self.chunk.bytes, at));
     }
 
     pub fn has_wrappers(&self) -> bool {

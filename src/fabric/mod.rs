@@ -109,6 +109,8 @@ pub struct Remains {
     pub points: IdVec<PointId, (Name, Vec<LaneKey>)>,
 }
 
+/// A run of fewer packets needs little memory, and would spend a notable part of its time on handing that back.
+const LONG_RUN: u64 = 1 << 20;
 /// With this many, each flow's facts are freed as soon as they can be.
 const VERY_MANY_DIRECTIONS: usize = 1 << 18;
 
@@ -128,7 +130,9 @@ impl Remains {
 impl Fabric {
     pub fn new(reductions: Vec<Reduction>, knowledge: Knowledge) -> Self {
         let (mut sources, mut observed) = gather::points(reductions, &knowledge);
-        return_freed_memory();
+        if sources.records >= LONG_RUN {
+            return_freed_memory();
+        }
         let mut flows = Flows::take_from(&mut observed);
         let mut hops = matching::hops(&flows, &observed);
         let (origin, offsets) = clocks::align(&mut observed, &mut flows, &mut hops, &mut sources.warnings);

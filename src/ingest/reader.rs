@@ -41,9 +41,14 @@ impl Round {
         FrameRef { time: brief.time, id: self.0[brief.batch as usize].0.later_by(brief.record) }
     }
 
+    #[inline(always)]
+    pub fn batch(&self, brief: &Brief) -> &Batch {
+        &self.0[brief.batch as usize].1
+    }
+
     #[inline]
     pub fn prefetch(&self, brief: &Brief) {
-        if let Some(packet) = self.0[brief.batch as usize].1.decoded(brief) {
+        if let Some(packet) = self.batch(brief).decoded(brief) {
             prefetch(packet);
             prefetch(&packet.body);
         }
@@ -52,7 +57,7 @@ impl Round {
     /// Shows the whole packet to `visit`.
     #[inline(always)]
     pub fn open<T>(&self, brief: &Brief, visit: impl FnOnce(&Arrival<'_>) -> T) -> T {
-        let batch = &*self.0[brief.batch as usize].1;
+        let batch = self.batch(brief);
         let packet = &*batch.packet(brief);
         let sampling = batch.wrapper(packet).and_then(|wrapper| wrapper.sampling);
         visit(&Arrival { frame: batch.frame(brief), sampling, flow_hash: brief.flow_hash, packet, batch })

@@ -133,6 +133,12 @@ impl Direction {
         prefetch_from(&self.lane, size_of::<Self>());
     }
 
+    /// Asks for the memory after it, where the next new direction will be.
+    #[inline]
+    pub fn prefetch_next_place(&self) {
+        prefetch_from(&self.lane, 2 * size_of::<Self>());
+    }
+
     #[inline]
     pub fn prefetch_sending(&self) {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch);

@@ -37,15 +37,20 @@ impl Block {
 }
 
 /// A hash stands for two hosts and a block of PSNs, in a quarter of the memory.
-fn place(src: Addr, dst: Addr, psn: Psn) -> u64 {
-    FlowKey { src, dst, dst_qpn: Qpn(psn.get() >> BLOCK_BITS) }.stable_hash()
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place(u64);
+
+impl Place {
+    pub fn of(src: Addr, dst: Addr, psn: Psn) -> Self {
+        Self(FlowKey { src, dst, dst_qpn: Qpn(psn.get() >> BLOCK_BITS) }.stable_hash())
+    }
 }
 
 pub(super) type Candidates = SmallVec<[u32; 2]>;
 
 #[derive(Default)]
 pub(super) struct Pairer {
-    unpaired: FxHashMap<u64, Candidates>,
+    unpaired: FxHashMap<Place, Candidates>,
 }
 
 /// Soft-RoCE derives the source port from the sender's own QPN.
@@ -65,14 +70,19 @@ fn ports_agree(requester: &Direction, responder: &Direction) -> bool {
 impl Pairer {
     /// Notes that an unpaired direction has reached the block of `psn`.
     pub fn enter(&mut self, id: u32, src: Addr, dst: Addr, psn: Psn) {
-        let list = self.unpaired.entry(place(src, dst, psn)).or_default();
+        let list = self.unpaired.entry(Place::of(src, dst, psn)).or_default();
         if list.len() <= MAX_CANDIDATES && !list.contains(&id) {
             list.push(id);
         }
-        self.leave(id, place(src, dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
+        self.leave(id, Place::of(src, dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
     }
 
-    fn leave(&mut self, id: u32, block: u64) {
+    #[inline]
+    pub fn unpaired_at(&self, place: Place) -> &[u32] {
+        self.unpaired.get(&place).map_or(&[], |list| list)
+    }
+
+    fn leave(&mut self, id: u32, block: Place) {
         if let Some(list) = self.unpaired.get_mut(&block) {
             list.retain(|other| *other != id);
             if list.is_empty() {
@@ -83,7 +93,7 @@ impl Pairer {
 
     /// Forgets a direction that a response with this PSN has paired. Most are paired soon, and their room is then freed.
     pub fn paired(&mut self, id: u32, key: &FlowKey, psn: Psn) {
-        self.leave(id, place(key.src, key.dst, psn));
+        self.leave(id, Place::of(key.src, key.dst, psn));
         if self.unpaired.len() * 8 < self.unpaired.capacity() {
             self.unpaired.shrink_to_fit();
         }
@@ -101,7 +111,7 @@ impl Pairer {
         let mut near = Candidates::new();
         let mut crowded = false;
         for psn in [psn, psn.plus(-(MAX_LEAD as i32))] {
-            let Some(list) = self.unpaired.get_mut(&place(key.dst, key.src, psn)) else { continue };
+            let Some(list) = self.unpaired.get_mut(&Place::of(key.dst, key.src, psn)) else { continue };
             crowded |= list.len() > MAX_CANDIDATES;
             if !crowded {
                 list.retain(|id| directions[*id as usize].peer.is_none());

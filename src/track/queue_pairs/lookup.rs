@@ -7,9 +7,10 @@ use super::QueuePairs;
 use super::table::Table;
 use crate::base::addr::FlowKey;
 use crate::base::index;
-use crate::decode::Brief;
+use crate::decode::{Brief, Plain};
 use crate::ingest::Round;
 use crate::track::direction::Direction;
+use crate::track::pairing::Place;
 use rocescope_parsers::opcode::Opcode;
 use smallvec::SmallVec;
 
@@ -44,6 +45,7 @@ impl QueuePairs {
             tracked.for_each(|(id, direction)| self.table.insert(direction.quick_hash, id));
         }
         self.directions.push(Direction::new(key));
+        self.directions[id as usize].prefetch_next_place();
         self.table.insert(hash, id);
         Some(id)
     }
@@ -51,18 +53,34 @@ impl QueuePairs {
     /// Guesses each packet's direction. Lists all but the unmarked ones from the middle of a WRITE, and returns their number.
     #[inline(never)]
     fn look_up(&self, briefs: &[Brief], guesses: &mut [u32], unusual: &mut [u16; BLOCK.next_power_of_two()]) -> usize {
-        if self.directions.len() >= FAR_DIRECTIONS {
-            briefs.iter().for_each(|brief| self.table.prefetch(brief.flow_hash));
-        }
+        self.table.guess(|at| briefs[at].flow_hash, &mut guesses[..briefs.len()]);
         let mut count = 0;
-        for (at, (brief, guess)) in briefs.iter().zip(guesses).enumerate() {
-            prefetch_index::prefetch_index(briefs, at + LOOK_AHEAD);
-            *guess = self.table.guess(brief.flow_hash);
+        for (at, brief) in briefs.iter().enumerate() {
             // A branch on this would often be mispredicted.
             unusual[count % unusual.len()] = at as u16;
             count += usize::from(brief.plain.is_none_or(|plain| (plain.opcode != Opcode::WRITE_MIDDLE) | plain.is_marked()));
         }
         count
+    }
+
+    /// The first packet of a direction is decoded in full, and if it is an ACK, it is paired with what it answers.
+    #[inline(never)]
+    fn prefetch_for_firsts(&self, round: &Round, firsts: &[&Brief]) {
+        firsts.iter().for_each(|brief| round.batch(brief).prefetch_record(brief));
+        firsts.iter().for_each(|brief| round.batch(brief).prefetch_headers(brief));
+        let place = |brief: &&Brief| {
+            let (psn, packet) = (brief.plain.filter(Plain::is_ack)?.psn(), round.batch(brief).packet(brief));
+            Some(Place::of(packet.dst, packet.src, psn))
+        };
+        let places: SmallVec<[Place; 64]> = firsts.iter().filter_map(place).collect();
+        let requester = |place: &Place| self.directions.get(*self.pairer.unpaired_at(*place).first()? as usize);
+        let requesters: SmallVec<[&Direction; 64]> = places.iter().filter_map(requester).collect();
+        requesters.iter().for_each(|requester| requester.prefetch_all());
+        for requester in requesters {
+            requester.prefetch_sending();
+            requester.requests.prefetch();
+            self.series.prefetch(&requester.cursor);
+        }
     }
 
     /// The direction that each packet of a block probably has, and enough more to look ahead from the last.
@@ -84,6 +102,10 @@ impl QueuePairs {
         let [edges, others] = [&edges[..edge_count], &others[..other_count]].map(|list| list.iter().map(|at| usize::from(*at)));
         others.clone().filter(|at| briefs[*at].plain.is_none()).for_each(|at| round.prefetch(&briefs[at]));
         let direction = |at: usize| self.directions.get(guesses[at] as usize);
+        if self.directions.len() >= FAR_DIRECTIONS {
+            let firsts = (0..briefs.len()).filter(|at| guesses[*at] as usize >= self.directions.len()).map(|at| &briefs[at]);
+            self.prefetch_for_firsts(round, &firsts.filter(|brief| brief.plain.is_some()).collect::<SmallVec<[_; 64]>>());
+        }
         others.clone().filter_map(direction).for_each(Direction::prefetch_for_ack);
         (0..LOOK_AHEAD).filter_map(direction).for_each(Direction::prefetch);
         edges.clone().filter_map(direction).for_each(Direction::prefetch_pointers);

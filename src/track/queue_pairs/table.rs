@@ -66,15 +66,23 @@ impl Table {
         (entry != Entry::FREE).then(|| entry.id())
     }
 
-    /// The direction that probably has this hash, or an index that none has.
+    /// For each hash, the direction that probably has it, or an index that none has.
+    ///
+    /// Branches on the entries would make each wait for the cache misses of those before. Nearly all are found without one.
     #[inline(always)]
-    pub fn guess(&self, hash: u64) -> u32 {
-        self.0[self.search(hash, |entry| entry.fits(hash))].id()
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
-        prefetch_index::prefetch_index(&self.0, self.place(hash));
+    pub fn guess(&self, hash_of: impl Fn(usize) -> u64, guesses: &mut [u32]) {
+        let (mut displaced, mut count) = ([0u16; super::BLOCK.next_power_of_two()], 0);
+        for (at, guess) in guesses.iter_mut().enumerate() {
+            let hash = hash_of(at);
+            let [own, next] = [hash, hash.wrapping_add(1)].map(|hash| self.0[self.place(hash)]);
+            let entry = std::hint::select_unpredictable(own.fits(hash), own, next);
+            (*guess, displaced[count % displaced.len()]) = (entry.id(), at as u16);
+            count += usize::from(!entry.fits(hash));
+        }
+        for at in displaced[..count].iter().map(|at| usize::from(*at)) {
+            let hash = hash_of(at);
+            guesses[at] = self.0[self.search(hash, |entry| entry.fits(hash))].id();
+        }
     }
 }
 
@@ -90,12 +98,14 @@ mod tests {
             let hashes: Vec<u64> = hashes.into_iter().map(|(tag, place)| !(tag << 52 | place)).collect();
             let mut table = Table::with_room_for(hashes.len());
             (0..).zip(&hashes).for_each(|(id, hash)| table.insert(*hash, id));
+            let mut guesses = vec![0; hashes.len() + 1];
+            table.guess(|at| hashes.get(at).copied().unwrap_or(1), &mut guesses);
             for (id, &hash) in (0..).zip(&hashes) {
                 prop_assert_eq!(table.find(hash, |found| found == id), Some(id));
-                prop_assert_eq!(hashes[table.guess(hash) as usize] >> 52, hash >> 52);
+                prop_assert_eq!(hashes[guesses[id as usize] as usize] >> 52, hash >> 52);
                 prop_assert_eq!(table.find(hash, |_| false), None);
             }
-            prop_assert!(table.guess(1) as usize >= hashes.len());
+            prop_assert!(guesses[hashes.len()] as usize >= hashes.len());
         }
     }
 }
