@@ -82,7 +82,7 @@ pub fn filled(rows: usize, mut columns: Vec<Box<dyn Filling + '_>>, names: &[&st
 }
 
 /// What a group makes of one column.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Summary {
     Sum,
     Max,
@@ -95,14 +95,14 @@ pub enum Summary {
 /// A row for each value of the keys, in the order of first appearance. Each of `columns` is a name, a summary and its source.
 pub fn group_by(table: &DataFrame, keys: &[&str], columns: &[(&str, Summary, &str)]) -> PolarsResult<DataFrame> {
     let groups = (table.height() > 0).then(|| table.group_by_stable(keys.iter().copied())).transpose()?;
-    let mut result = groups
-        .as_ref()
-        .map_or_else(|| table.select(keys.iter().copied()).map(DataFrame::into_columns), |groups| Ok(groups.keys()))?;
-    for &(name, summary, source) in columns {
+    let mut result = table.select(keys.iter().copied())?.into_columns();
+    // Each call gathers the keys again, so columns that are summed up alike share one.
+    for alike in columns.chunk_by(|(_, a, _), (_, b, _)| a == b) {
+        let (summary, sources) = (alike[0].1, || alike.iter().map(|(.., source)| *source));
         // The replacement is the lazy engine, which would add thirty crates to the build.
         #[expect(deprecated)]
-        let summed = match (groups.clone().map(|groups| groups.select([source])), summary) {
-            (None, _) => table.select([source]),
+        let summed = match (groups.clone().map(|groups| groups.select(sources())), summary) {
+            (None, _) => table.select(keys.iter().copied().chain(sources())),
             (Some(groups), Summary::Sum) => groups.sum(),
             (Some(groups), Summary::Max) => groups.max(),
             (Some(groups), Summary::Mean) => groups.mean(),
@@ -110,7 +110,9 @@ pub fn group_by(table: &DataFrame, keys: &[&str], columns: &[(&str, Summary, &st
             (Some(groups), Summary::Count) => groups.count(),
             (Some(groups), Summary::Quantile(share)) => groups.quantile(share, QuantileMethod::Nearest),
         }?;
-        result.extend(summed.into_columns().pop().map(|column| column.with_name(name.into())));
+        let mut summed = summed.into_columns().into_iter();
+        result.iter_mut().take(keys.len()).zip(&mut summed).for_each(|(key, gathered)| *key = gathered);
+        result.extend(summed.zip(alike).map(|(column, (name, ..))| column.with_name((*name).into())));
     }
     DataFrame::new_infer_height(result)
 }

@@ -16,8 +16,13 @@ use anyhow::{Context, Result};
 const PAGES: [&str; 3] = ["report.json", "report.html", "report.md"];
 
 fn write_folder(folder: &Folder, report: &mut Report, lead: Lead) -> Result<()> {
-    let (rolled_up, figures) = rayon::join(|| tables::roll_up(&report.flows), || Figures::draw(report));
-    let ((rollups, mut tables), figures) = (rolled_up?, figures?);
+    // A thread of the pool would draw while it waits for those of polars, and come back late for each next sum.
+    let mut figures = None;
+    let (rollups, mut tables) = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| figures = Some(Figures::draw(report)));
+        tables::roll_up(&report.flows)
+    })?;
+    let figures = figures.context("the charts were not drawn")??;
     report.rollups = rollups;
     let (report, figures, [json_name, html_name, markdown_name]) = (&*report, &figures, PAGES);
     tables.extend(tables::tabulate(report)?);
@@ -28,11 +33,8 @@ fn write_folder(folder: &Folder, report: &mut Report, lead: Lead) -> Result<()> 
         Entry::text(html_name, || Ok(report::html(report, figures, lead))),
     ];
     for table in &tables {
-        entries.extend(
-            [Format::Csv, Format::Parquet].map(|format| {
-                Entry::new(format!("tables/{}.{format}", table.name), move |out| tables::write(table, format, out))
-            }),
-        );
+        let names = [Format::Csv, Format::Parquet].map(|format| format!("tables/{}.{format}", table.name));
+        entries.push(Entry::pair(names, move |[csv, parquet]| tables::write(table, csv, parquet)));
     }
     entries.push(Entry::text(markdown_name, || Ok(report::markdown(report, figures, lead))));
     entries.extend(figures.all().map(|figure| Entry::text(figure.file(), || Ok(figure.svg.clone()))));

@@ -13,16 +13,23 @@ const MANIFEST: &str = ".rocescope";
 const STAGING: &str = ".rocescope-";
 const HEADING: &str = "# Files that rocescope wrote here, and may replace while their CRC-32 is unchanged.";
 
-type Writer<'a> = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync + 'a>;
+type Staged = BufWriter<Summed<File>>;
+type Writer<'a> = Box<dyn Fn(&mut [Staged]) -> Result<()> + Send + Sync + 'a>;
 
+/// One file, or two that are written in one go.
 pub struct Entry<'a> {
-    name: String,
+    names: Vec<String>,
     write: Writer<'a>,
 }
 
 impl<'a> Entry<'a> {
     pub fn new(name: impl Into<String>, write: impl Fn(&mut dyn Write) -> Result<()> + Send + Sync + 'a) -> Self {
-        Self { name: name.into(), write: Box::new(write) }
+        Self { names: vec![name.into()], write: Box::new(move |files| write(&mut files[0])) }
+    }
+
+    pub fn pair(names: [String; 2], write: impl Fn([&mut (dyn Write + Send); 2]) -> Result<()> + Send + Sync + 'a) -> Self {
+        let write = move |files: &mut [Staged]| write(files.get_disjoint_mut([0, 1])?.map(|file| file as _));
+        Self { names: names.into(), write: Box::new(write) }
     }
 
     pub fn text(name: impl Into<String>, text: impl Fn() -> Result<String> + Send + Sync + 'a) -> Self {
@@ -79,7 +86,7 @@ impl Folder {
     pub fn write(&self, entries: &[Entry<'_>]) -> Result<()> {
         let is_new = !self.path.exists();
         fs::create_dir_all(&self.path).with_context(|| text::path(&self.path))?;
-        let turn = Turn::take(&self.path, entries.iter().map(|entry| entry.name.as_str()))?;
+        let turn = Turn::take(&self.path, entries.iter().flat_map(|entry| &entry.names).map(String::as_str))?;
         turn.clear_leftovers();
         turn.publish(entries).inspect_err(|_| {
             if is_new {
@@ -144,17 +151,21 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    fn stage(&self, staging: &Path, at: usize, entry: &Entry<'_>) -> Result<u32> {
-        let file = {
-            let _shield = shield();
-            File::create(staging.join(at.to_string()))?
+    /// Writes an entry's files under the numbers from `first` on, and returns their checksums.
+    fn stage(&self, staging: &Path, first: usize, entry: &Entry<'_>) -> Result<Vec<u32>> {
+        let create = |(at, name): (usize, &String)| {
+            let file = {
+                let _shield = shield();
+                File::create(staging.join(at.to_string()))?
+            };
+            if let Ok(replaced) = self.path.join(name).metadata() {
+                file.set_permissions(replaced.permissions())?;
+            }
+            Ok(BufWriter::with_capacity(1 << 16, Summed(file, crc32fast::Hasher::new())))
         };
-        if let Ok(replaced) = self.path.join(&entry.name).metadata() {
-            file.set_permissions(replaced.permissions())?;
-        }
-        let mut out = BufWriter::with_capacity(1 << 16, Summed(file, crc32fast::Hasher::new()));
-        (entry.write)(&mut out)?;
-        Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.1.finalize())
+        let mut files: Vec<Staged> = (first..).zip(&entry.names).map(create).collect::<Result<_>>()?;
+        (entry.write)(&mut files)?;
+        files.into_iter().map(|file| Ok(file.into_inner().map_err(io::IntoInnerError::into_error)?.1.finalize())).collect()
     }
 
     fn publish(&self, entries: &[Entry<'_>]) -> Result<()> {
@@ -162,35 +173,37 @@ impl<'a> Turn<'a> {
         let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(self.path).with_context(|| text::path(self.path))?;
         unfinished.push(staging.path().into());
         drop(unfinished);
-        let stage = |(at, entry): (usize, &Entry<'_>)| {
-            self.stage(staging.path(), at, entry).with_context(|| text::path(&self.path.join(&entry.name)))
+        let stage = |first: usize, entry: &Entry<'_>| {
+            let paths = || entry.names.iter().map(|name| text::path(&self.path.join(name))).collect::<Vec<_>>().join(" and ");
+            self.stage(staging.path(), first, entry).with_context(paths)
         };
+        let numbered = entries.iter().scan(0, |next, entry| Some((std::mem::replace(next, *next + entry.names.len()), entry)));
         // Entries are taken one by one, so that the largest, which come first, start first.
-        let mut sums: Vec<(usize, u32)> =
-            entries.iter().enumerate().par_bridge().map(|item| Ok((item.0, stage(item)?))).collect::<Result<_>>()?;
+        let mut sums: Vec<(usize, Vec<u32>)> =
+            numbered.par_bridge().map(|(first, entry)| Ok((first, stage(first, entry)?))).collect::<Result<_>>()?;
         sums.sort_unstable();
-        let written: Vec<(String, u32)> = entries.iter().zip(sums).map(|(entry, (_, sum))| (entry.name.clone(), sum)).collect();
+        let names = || entries.iter().flat_map(|entry| &entry.names).map(String::as_str);
+        let written: Vec<(String, u32)> = names().map(String::from).zip(sums.into_iter().flat_map(|(_, sums)| sums)).collect();
         // While files move, the manifest lists the old and the new, so that a run killed halfway leaves only known ones.
-        let during = Entry::text(MANIFEST, || Ok(manifest(self.ours.iter().chain(&written))));
-        let after = Entry::text(MANIFEST, || Ok(manifest(written.iter())));
-        let (during, after) = ((entries.len(), &during), (entries.len() + 1, &after));
-        stage(during)?;
-        stage(after)?;
+        let (during, after) = (written.len(), written.len() + 1);
+        stage(during, &Entry::text(MANIFEST, || Ok(manifest(self.ours.iter().chain(&written)))))?;
+        stage(after, &Entry::text(MANIFEST, || Ok(manifest(written.iter()))))?;
 
         let _shield = shield();
-        entries
+        let folders: BTreeSet<&Path> = names().filter_map(|name| Path::new(name).parent()).collect();
+        folders
             .iter()
-            .try_for_each(|entry| self.path.join(&entry.name).parent().map_or(Ok(()), fs::create_dir_all))
+            .try_for_each(|folder| fs::create_dir_all(self.path.join(folder)))
             .with_context(|| text::path(self.path))?;
-        let put_in_place = |(at, entry): (usize, &Entry<'_>)| {
-            let path = self.path.join(&entry.name);
+        let put_in_place = |(at, name): (usize, &str)| {
+            let path = self.path.join(name);
             fs::rename(staging.path().join(at.to_string()), &path).with_context(|| text::path(&path))
         };
-        put_in_place(during)?;
-        entries.iter().enumerate().try_for_each(put_in_place)?;
-        for (stale, _) in self.ours.iter().filter(|(name, _)| entries.iter().all(|entry| entry.name != *name)) {
+        put_in_place((during, MANIFEST))?;
+        names().enumerate().try_for_each(put_in_place)?;
+        for (stale, _) in self.ours.iter().filter(|(ours, _)| names().all(|name| name != ours)) {
             let _ = fs::remove_file(self.path.join(stale));
         }
-        put_in_place(after)
+        put_in_place((after, MANIFEST))
     }
 }

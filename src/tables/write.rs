@@ -81,19 +81,18 @@ impl<W: Write> TableWriter<W> {
     }
 }
 
-pub fn write(table: &super::Table<'_>, format: Format, out: &mut dyn Write) -> Result<()> {
+pub fn write(table: &super::Table<'_>, csv: &mut (dyn Write + Send), parquet: &mut (dyn Write + Send)) -> Result<()> {
     let batch = |start: usize| (table.part)(start..table.rows.min(start + BATCH_ROWS));
-    let mut in_hand = batch(0)?;
-    let mut stream = TableWriter::new(format, &in_hand, out)?;
-    for start in (BATCH_ROWS..table.rows).step_by(BATCH_ROWS) {
-        // A thread that has nothing else to write builds the next batch meanwhile.
-        let mut next = None;
-        rayon::in_place_scope(|scope| {
-            scope.spawn(|_| next = Some(batch(start)));
-            stream.write(&std::mem::take(&mut in_hand))
-        })?;
-        in_hand = next.transpose()?.unwrap_or_default();
+    let first = batch(0)?;
+    let (mut csv, mut parquet) =
+        (TableWriter::new(Format::Csv, &first, csv)?, TableWriter::new(Format::Parquet, &first, parquet)?);
+    let (mut in_hand, mut starts) = (Some(first), (BATCH_ROWS..table.rows).step_by(BATCH_ROWS));
+    while let Some(rows) = in_hand {
+        // Threads that have nothing else to write take the other format, and build the next batch.
+        let others = || rayon::join(|| parquet.write(&rows), || starts.next().map(batch));
+        let (as_csv, (as_parquet, next)) = rayon::join(|| csv.write(&rows), others);
+        as_csv.and(as_parquet)?;
+        in_hand = next.transpose()?;
     }
-    stream.write(&in_hand)?;
-    Ok(stream.finish()?)
+    Ok(csv.finish().and(parquet.finish())?)
 }
