@@ -53,6 +53,9 @@ impl QueuePairs {
     /// Guesses each packet's direction. Lists all but the unmarked ones from the middle of a WRITE, and returns their number.
     #[inline(never)]
     fn look_up(&self, briefs: &[Brief], guesses: &mut [u32], unusual: &mut [u16; BLOCK.next_power_of_two()]) -> usize {
+        if self.directions.len() >= FAR_DIRECTIONS {
+            briefs.iter().for_each(|brief| self.table.prefetch(brief.flow_hash));
+        }
         self.table.guess(|at| briefs[at].flow_hash, &mut guesses[..briefs.len()]);
         let mut count = 0;
         for (at, brief) in briefs.iter().enumerate() {

@@ -66,9 +66,14 @@ impl Table {
         (entry != Entry::FREE).then(|| entry.id())
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch_index::prefetch_index(&self.0, self.place(hash));
+    }
+
     /// For each hash, the direction that probably has it, or an index that none has.
     ///
-    /// Branches on the entries would make each wait for the cache misses of those before. Nearly all are found without one.
+    /// A branch on each entry would often be mispredicted, so nearly all are found without one.
     #[inline(always)]
     pub fn guess(&self, hash_of: impl Fn(usize) -> u64, guesses: &mut [u32]) {
         let (mut displaced, mut count) = ([0u16; super::BLOCK.next_power_of_two()], 0);
