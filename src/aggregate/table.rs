@@ -93,6 +93,7 @@ pub enum Summary {
 }
 
 /// A row for each value of the keys, in the order of first appearance. Each of `columns` is a name, a summary and its source.
+/// No key may be a source, and no two columns may have both summary and source in common.
 pub fn group_by(table: &DataFrame, keys: &[&str], columns: &[(&str, Summary, &str)]) -> PolarsResult<DataFrame> {
     let groups = (table.height() > 0).then(|| table.group_by_stable(keys.iter().copied())).transpose()?;
     let mut result = table.select(keys.iter().copied())?.into_columns();

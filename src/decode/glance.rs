@@ -1,9 +1,10 @@
 //! The briefs of plain packets over IPv4, read straight from their frames. That spares most packets the decoder.
 
 use super::brief::{Brief, Envelope, Plain, is_write};
+use super::icrc::{self, IP_LEN, UDP_LEN};
 use super::link::{IPV4, VLAN};
 use super::packet::{Icrc, cut_to};
-use super::{icrc, rdma};
+use super::rdma;
 use crate::base::addr::{Addr, FlowKey};
 use crate::capture::{Extent, Record};
 use rocescope_parsers::opcode::Opcode;
@@ -12,8 +13,6 @@ use rocescope_parsers::transport::{BTH_LEN, Bth, ROCE_PORT};
 /// Ethernet's header, a VLAN tag, an IPv4 header without options, and UDP's.
 const ETHERNET_LEN: usize = 14;
 const TAG_LEN: usize = 4;
-const IP_LEN: usize = 20;
-const UDP_LEN: usize = 8;
 const HEADERS_LEN: usize = IP_LEN + UDP_LEN + BTH_LEN;
 
 #[inline(always)]
