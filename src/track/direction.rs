@@ -31,6 +31,8 @@ pub(super) struct Rare {
     pub candidates: Candidates,
     /// ACKs that wait for the pairing to become clear.
     pub backlog: VecDeque<(Psn, FrameRef)>,
+    /// When it last sent a NAK before the pairing was clear.
+    pub stray_nak: Option<Nanos>,
     pub responses: Option<PsnSpace>,
     pub reads: Reads,
     pub facts: RareFacts,
@@ -81,6 +83,8 @@ pub(super) struct Direction {
     /// It carries storage calls, so its READs and WRITEs may be their data.
     pub is_storage: bool,
     pub seen: bool,
+    /// After a long rest it began with a new PSN, so its QPN may serve a later job, and nothing has answered yet.
+    pub may_have_new_peer: bool,
     /// It counts the requests and READ responses.
     pub cursor: Cursor,
     /// Its key's hashes: that by which its packets are sampled, and that by which it is found.
@@ -170,6 +174,15 @@ impl Direction {
         self.sending.as_ref().map_or_else(|| &*self.facts.sent, |sending| &sending.facts)
     }
 
+    /// Whether a response of any direction may be taken to answer it.
+    pub fn seeks_peer(&self) -> bool {
+        self.peer.is_none() || self.may_have_new_peer
+    }
+
+    pub fn last_active(&self) -> Nanos {
+        self.last_data.max(self.facts.last).max(self.facts.first.time)
+    }
+
     pub fn has_reads(&self) -> bool {
         self.sent().messages.read > 0
     }
@@ -251,6 +264,7 @@ impl Direction {
 
     /// A response acknowledges `position`. Returns the round trip, where it is unambiguous.
     pub fn acknowledged(&mut self, position: Position, now: Nanos, mut completed: impl FnMut(Nanos)) -> Option<Nanos> {
+        self.may_have_new_peer = false;
         let round_trip = self.requests.acknowledge(position, now, &mut self.facts.trouble);
         if let Some(sending) = &mut self.sending {
             while let Some(start) = sending.complete(position) {
@@ -299,7 +313,7 @@ impl Direction {
 
     /// Frees what only traffic in flight needs. The direction keeps its place in the sequence, and can go on.
     pub fn retire_if_idle(&mut self, retire_before: Nanos, forget_before: Nanos) {
-        let last = self.last_data.max(self.facts.last);
+        let last = self.last_active();
         let awaits_answer = self.requests.outstanding().0 > 0 && (self.peer.is_some() || self.facts.trouble.is_some());
         if last < retire_before && !awaits_answer && !self.mid_message {
             self.finish_sending();

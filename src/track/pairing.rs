@@ -114,7 +114,7 @@ impl Pairer {
             let Some(list) = self.unpaired.get_mut(&Place::of(key.dst, key.src, psn)) else { continue };
             crowded |= list.len() > MAX_CANDIDATES;
             if !crowded {
-                list.retain(|id| directions[*id as usize].peer.is_none());
+                list.retain(|id| directions[*id as usize].seeks_peer());
             }
             near.extend(list.iter().copied());
         }
@@ -122,7 +122,7 @@ impl Pairer {
         near.dedup();
         let lead = |id: &u32| {
             let direction = &directions[*id as usize];
-            direction.requests.lead(psn).filter(|_| direction.peer.is_none() && direction.facts.key != key)
+            direction.requests.lead(psn).filter(|_| direction.seeks_peer() && direction.facts.key != key)
         };
         // Where all queue pairs count from PSN 0, a response whose request passed before the capture began fits others too.
         near.retain(|id| {

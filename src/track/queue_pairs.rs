@@ -4,18 +4,18 @@ mod lookup;
 mod memory;
 mod oddities;
 mod passes;
+mod peers;
 mod responses;
 mod steady;
 mod table;
 
-use super::control::Connection;
 use super::copies::{Copies, Marking, Print};
 use super::direction::{Direction, Edge, Passes};
 use super::lane_keys::LaneKeys;
 use super::latencies::Latencies;
 use super::notices::{Event, Lapse, Passing};
 use super::pairing::{Block, Pairer};
-use super::psn::{Context, Novelty, Transmission};
+use super::psn::{BETWEEN_JOBS, Context, Novelty, Transmission};
 use super::reads::packets_of;
 use super::sending::BurstRoom;
 use super::storage::Storage;
@@ -29,10 +29,9 @@ use crate::base::series::{Series, Volume};
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
-use crate::observations::{Answers, FlowFacts, PacketKind, Pairing, Sample, Station};
+use crate::observations::{Answers, FlowFacts, PacketKind, Sample, Station};
 pub(super) use lookup::{BLOCK, LOOK_AHEAD};
 pub(super) use memory::Usage;
-use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Layout, Operation, Service};
 use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
@@ -136,54 +135,6 @@ impl QueuePairs {
         }
     }
 
-    fn unpair(&mut self, id: u32) {
-        let Some(peer) = self.directions[id as usize].peer.take() else { return };
-        let other = &mut self.directions[peer as usize];
-        other.peer = None;
-        // The answers to its latest requests have to find it again.
-        if let Some(block) = &mut other.block {
-            let latest = Psn::new((other.requests.next() - 1) as u32);
-            *block = Block::of(latest);
-            self.pairer.enter(peer, other.facts.key.src, other.facts.key.dst, latest);
-        }
-    }
-
-    fn pair(&mut self, ids: [u32; 2], votes: u64) {
-        self.unpair(ids[0]);
-        self.unpair(ids[1]);
-        let is_storage = ids.iter().any(|id| self.directions[*id as usize].is_storage);
-        for [id, peer] in [ids, [ids[1], ids[0]]] {
-            let src_qpn = self.directions[peer as usize].facts.key.dst_qpn;
-            let direction = &mut self.directions[id as usize];
-            (direction.peer, direction.is_storage, direction.facts.pairing) =
-                (Some(peer), is_storage, Some(Pairing { src_qpn, votes }));
-            direction.drop_probes();
-        }
-    }
-
-    /// The QPN now serves another connection, whose responses and partner are new too.
-    #[cold]
-    fn restart(&mut self, id: u32) {
-        self.directions[id as usize].forget_connection();
-        if let Some(peer) = self.directions[id as usize].peer {
-            self.directions[peer as usize].finish_responses();
-        }
-        self.unpair(id);
-    }
-
-    /// A CM handshake names both ends.
-    pub fn connect(&mut self, connection: &Connection) {
-        let [Some(a), Some(b)] = connection.keys.map(|key| self.find(&key, key.quick_hash())) else { return };
-        for id in [a, b] {
-            let direction = &mut self.directions[id as usize];
-            direction.reset();
-            direction.path_mtu = connection.path_mtu.and_then(NonZeroU16::new);
-        }
-        if a != b {
-            self.pair([a, b], u64::MAX);
-        }
-    }
-
     /// The direction's first packet, or one in another class than the last.
     #[cold]
     fn classify(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma, lanes: &mut LaneKeys) -> u32 {
@@ -253,7 +204,7 @@ impl QueuePairs {
             self.untracked += 1;
             return Taken::Original;
         };
-        if rdma.payload_len == 0 && layout.operation == Operation::ReadResponse && self.is_ack_in_disguise(id, rdma) {
+        if rdma.payload_len == 0 && layout.operation == Operation::ReadResponse && self.is_ack_in_disguise(id, rdma, frame.time) {
             return self.take_as_ack(arrival, rdma, lanes, storage, event);
         }
         let direction = &self.directions[id as usize];
@@ -420,12 +371,16 @@ impl QueuePairs {
     fn sequence(&mut self, id: u32, packet: &Transmission, service: Service) -> Novelty {
         let context = self.context(id);
         let direction = &mut self.directions[id as usize];
+        let is_first = direction.requests.latest().is_none();
         let novelty = direction.requests.see(packet, context, &mut direction.facts.trouble);
+        if (is_first || novelty == Novelty::AfterGap) && context.paired {
+            direction.may_have_new_peer |= packet.frame.time - direction.last_active() >= BETWEEN_JOBS;
+        }
         if novelty == Novelty::Restart {
             self.restart(id);
         }
         let (direction, block) = (&mut self.directions[id as usize], Some(Block::of(packet.psn)));
-        if direction.peer.is_none() && direction.block != block && service.is_reliable() {
+        if direction.seeks_peer() && direction.block != block && service.is_reliable() {
             direction.block = block;
             self.pairer.enter(id, direction.facts.key.src, direction.facts.key.dst, packet.psn);
         }

@@ -90,18 +90,54 @@ fn a_queue_pair_number_that_a_later_job_reuses_is_no_loss_and_no_resend() {
 
 #[test]
 fn a_later_jobs_requests_stay_answered_when_the_other_side_begins_to_send() {
-    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2));
-    writes(&mut capture, qp, 0, 500, 60);
-    writes(&mut capture, qp.back(), MS, 3_000_000, 60);
-    let later = 5000 * MS;
-    (0..10).for_each(|nth| _ = capture.put(later + u64::from(nth) * US, &qp.write_only(9_000_000 + nth, 1024)));
-    capture.put(later + 10 * US, &qp.ack(9_000_000));
-    capture.put(later + 11 * US, &qp.back().write_only(12_000_000, 1024));
-    capture.put(later + 45 * US, &qp.ack(9_000_009));
-    capture.put(later + 50 * US, &qp.back().ack(12_000_000));
-    writes(&mut capture, Qp::new(3, 4), later + 8000 * MS, 500, 60);
+    for has_sent_before in [true, false] {
+        let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2));
+        if has_sent_before {
+            writes(&mut capture, qp, 0, 500, 60);
+        }
+        writes(&mut capture, qp.back(), MS, 3_000_000, 60);
+        let later = 5000 * MS;
+        (0..10).for_each(|nth| _ = capture.put(later + u64::from(nth) * US, &qp.write_only(9_000_000 + nth, 1024)));
+        capture.put(later + 10 * US, &qp.ack(9_000_000));
+        capture.put(later + 11 * US, &qp.back().write_only(12_000_000, 1024));
+        capture.put(later + 45 * US, &qp.ack(9_000_009));
+        capture.put(later + 50 * US, &qp.back().ack(12_000_000));
+        writes(&mut capture, Qp::new(3, 4), later + 8000 * MS, 500, 60);
+        let report = capture.analyze();
+        assert!(report["findings"].list().is_empty(), "{}", report.summaries());
+    }
+}
+
+#[test]
+fn a_queue_pair_that_only_answered_finds_its_partner_in_a_later_job() {
+    for does_the_new_partner_begin in [false, true] {
+        let (mut capture, first) = (Capture::new(25), Qp::new(1, 2));
+        let mut later = first;
+        later.src.qpn += 1;
+        writes(&mut capture, first.back(), 0, 500, 60);
+        if does_the_new_partner_begin {
+            writes(&mut capture, later.back(), 4990 * MS, 4_000_000, 60);
+        }
+        writes(&mut capture, later, 5000 * MS, 9_000_000, 600);
+        writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
+        let report = capture.analyze();
+        assert!(report["findings"].list().is_empty(), "{}", report.summaries());
+        assert_eq!(report.flow(&later)["src_qpn"], later.src.qpn);
+        assert_eq!(report.flow(&later)["ack_rtt_ns"]["samples"], 600);
+    }
+}
+
+#[test]
+fn a_later_job_with_a_near_psn_and_another_partner_is_answered() {
+    let (mut capture, first) = (Capture::new(25), Qp::new(1, 2));
+    let mut later = first;
+    later.src.qpn += 1;
+    writes(&mut capture, first, 0, 500, 60);
+    writes(&mut capture, later, 5000 * MS, 600_000, 60);
+    writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
     let report = capture.analyze();
-    assert!(report["findings"].list().is_empty(), "{}", report.summaries());
+    report.lacks(&["sender_stalled", "capture_loss"]);
+    assert_eq!(report.flow(&later)["ack_rtt_ns"]["samples"], 120);
 }
 
 /// Four queue pairs that fill a 25G link in one direction with long messages, and their ACKs. PSNs leap by `skip` at 1 ms.

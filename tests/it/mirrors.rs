@@ -195,6 +195,75 @@ fn copies_before_the_first_ack_are_no_resends_wherever_the_capture_begins() {
 }
 
 #[test]
+fn copies_that_all_pass_before_a_short_flows_only_ack_are_no_resends() {
+    for are_acks_doubled in [false, true] {
+        let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+        (0..30).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+        double(&mut capture, |_| 10 * US + 500);
+        for us in [60, 70].into_iter().take(1 + usize::from(are_acks_doubled)) {
+            capture.put(us * US, &qp.ack(29));
+        }
+        let report = capture.analyze();
+        report.is_healthy();
+        assert_eq!(report.flow(&qp)["retransmitted_packets"], 0);
+    }
+}
+
+#[test]
+fn a_short_flow_that_a_timer_sends_again_is_no_copy() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    for start in [0, 4000] {
+        (0..30).for_each(|psn| _ = capture.put((start + u64::from(psn)) * US, &qp.write_only(psn, 1024)));
+    }
+    capture.put(4060 * US, &qp.ack(29));
+    let report = capture.analyze();
+    assert_eq!([&report.flow(&qp)["loss_events"], &report.flow(&qp)["retransmitted_packets"]], [1, 30]);
+}
+
+#[test]
+fn resends_after_a_nak_for_a_packet_from_before_the_capture_are_no_copies() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    (1..12).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+    capture.put(15 * US, &qp.nak(0, SEQUENCE_NAK));
+    (0..12).for_each(|psn| _ = capture.put(u64::from(30 + psn) * US, &qp.write_only(psn, 1024)));
+    capture.put(60 * US, &qp.ack(11));
+    let report = capture.analyze();
+    report.finding("fabric_loss");
+    assert_eq!(report.flow(&qp)["retransmitted_packets"], 12);
+}
+
+#[test]
+fn copies_that_lag_far_behind_their_acks_are_no_resends() {
+    for qp in [Qp::new(1, 2), Qp::new(1, 2).ipv6()] {
+        let mut capture = Capture::new(25);
+        for psn in 0..2000 {
+            capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024));
+            capture.put(u64::from(psn + 4) * US + 200, &qp.ack(psn));
+        }
+        double(&mut capture, |_| 150 * US + 500);
+        let report = capture.analyze();
+        report.is_healthy();
+        assert_eq!(report.flow(&qp)["retransmitted_packets"], 0);
+    }
+}
+
+#[test]
+fn a_loss_before_the_first_ack_of_a_doubled_flow_is_one_loss() {
+    for (lost, wait) in [(6, 3), (6, 9), (24, 5)] {
+        let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+        (0..30).filter(|psn| *psn != lost).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+        let nak_us = u64::from(lost) + 20;
+        capture.put(nak_us * US + 200, &qp.nak(lost, SEQUENCE_NAK));
+        capture.put((nak_us + 20) * US, &qp.write_only(lost, 1024));
+        capture.put((nak_us + 40) * US, &qp.ack(29));
+        double(&mut capture, |_| wait * US + 500);
+        let report = capture.analyze();
+        report.lacks(&["reordering", "early_timeout"]);
+        assert_eq!([&report.flow(&qp)["loss_events"], &report.flow(&qp)["retransmitted_packets"]], [1, 1], "{lost}, {wait}");
+    }
+}
+
+#[test]
 fn without_acks_a_late_copy_is_at_most_a_possible_loss() {
     let (mut capture, _) = unnumbered_writes(false);
     double(&mut capture, |_| 10 * US);

@@ -7,15 +7,27 @@ use super::Position;
 use crate::observations::Trouble;
 use std::ops::Range;
 
-/// This many known copies in a row speak for the repeats before them.
+/// This many known copies in a run speak for the repeats before them.
 const CONVINCING_COPIES: u8 = 4;
+
+/// What speaks for a repeat being a copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Likeness {
+    /// No earlier packet with its PSN is on record.
+    Unknown,
+    /// It follows its like within a switch's delay, and no NAK was seen between them.
+    Alike,
+    KnownCopy,
+}
 
 /// Repeats that follow each other and may all be copies.
 #[derive(Default)]
 struct Run {
-    next: Position,
+    positions: Range<Position>,
     known_copies: u8,
-    /// How many of them were taken for resent or late.
+    /// Its positions that were compared with an earlier packet, and are like it.
+    alike: i64,
+    /// How many of its packets were taken for resent or late.
     mistaken: u64,
 }
 
@@ -29,16 +41,29 @@ pub(super) struct Echo {
 }
 
 impl Echo {
-    /// Takes a repeat that may be a copy. When that shows earlier ones to have been copies, it returns how many.
-    pub fn take(&mut self, positions: Range<Position>, is_known_copy: bool) -> Option<u64> {
-        self.repeated += positions.end - positions.start;
+    /// Takes a repeat that may be a copy, and says whether it shows the earlier ones of its run to have been copies.
+    pub fn take(&mut self, positions: Range<Position>, likeness: Likeness) -> bool {
+        let (length, is_known_copy) = (positions.end - positions.start, likeness == Likeness::KnownCopy);
+        self.repeated += length;
         // The mirror may have dropped one.
-        let earlier = self.run.take().filter(|run| (run.next..run.next + 2).contains(&positions.start));
-        let run = self.run.insert(Run { next: positions.end, ..earlier.unwrap_or_default() });
+        let earlier = self.run.take().filter(|run| (0..2).contains(&(positions.start - run.positions.end)));
+        let run = self.run.insert(earlier.unwrap_or(Run { positions: positions.clone(), ..Run::default() }));
+        run.positions.end = positions.end;
         run.known_copies = run.known_copies.saturating_add(is_known_copy.into());
+        run.alike += if likeness == Likeness::Unknown { 0 } else { length };
         run.mistaken += u64::from(!is_known_copy);
-        let is_proof = is_known_copy && run.known_copies == CONVINCING_COPIES;
-        (is_proof && run.mistaken > 0 && self.excused.is_none()).then_some(run.mistaken)
+        is_known_copy && run.known_copies == CONVINCING_COPIES
+    }
+
+    /// The current run and how many of its packets count as resent or late, if any do and could still be excused.
+    pub fn mistaken(&self) -> Option<(Range<Position>, u64)> {
+        let run = self.run.as_ref().filter(|run| run.mistaken > 0 && self.excused.is_none())?;
+        Some((run.positions.clone(), run.mistaken))
+    }
+
+    /// Whether the current run began at `first`, and more than `enough` of its positions are alike.
+    pub fn runs_from(&self, first: Position, enough: i64) -> bool {
+        self.run.as_ref().is_some_and(|run| run.positions.start <= first + 1 && run.alike > enough)
     }
 
     /// Takes a repeat that is no copy.

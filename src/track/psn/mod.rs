@@ -1,16 +1,16 @@
 //! One PSN space: tells new packets, mirror copies, resends, late packets and gaps apart.
 
+mod copies;
 mod echo;
 mod holes;
 mod repair;
 mod ring;
 mod timeout;
 
-use super::copies::COPY_DELAY;
 use crate::base::frame::FrameRef;
 use crate::base::time::Nanos;
 use crate::observations::Trouble;
-use repair::{LATEST_ARRIVAL, Repair};
+use repair::Repair;
 use ring::{Ring, Slot};
 use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::{Opcode, Operation};
@@ -23,11 +23,9 @@ pub(super) type Position = i64;
 const RESTART_BEHIND: i64 = 1 << 17;
 const RESTART_AHEAD: i64 = 1 << 20;
 /// Between two jobs a queue pair is idle for at least this long.
-const BETWEEN_JOBS: Nanos = Nanos::secs(1);
+pub(super) const BETWEEN_JOBS: Nanos = Nanos::secs(1);
 /// A sender goes back over acknowledged packets if their ACKs were lost, but hardly if this many were.
 const CONVINCING_ACKS: u8 = 3;
-/// No NAK can come back and be acted on faster than this.
-const FASTEST_RESEND: Nanos = Nanos::micros(2);
 /// Packets remembered while nothing acknowledges them, and at most.
 const UNPAIRED_MEMORY: usize = 256;
 const MEMORY: usize = 1 << 14;
@@ -124,6 +122,11 @@ impl PsnSpace {
         self.next
     }
 
+    /// The highest PSN of the connection, once it has had a packet.
+    pub fn latest(&self) -> Option<Psn> {
+        self.started.then(|| Psn::new((self.next - 1) as u32))
+    }
+
     /// How far `psn` lies beyond what was sent: 0 for a packet that was, `None` for one before all.
     pub fn lead(&self, psn: Psn) -> Option<i64> {
         let position = self.position(psn);
@@ -178,7 +181,7 @@ impl PsnSpace {
         self.started && self.acked > self.first && now - self.last_acked >= BETWEEN_JOBS
     }
 
-    /// The responder has begun to count anew at `psn`, so a leap before it began a new connection and skipped nothing.
+    /// The responder is new at `psn`, or counts anew, so a leap before it began a new connection and skipped nothing.
     pub fn excuse_leap(&mut self, psn: Psn) {
         let (position, acked) = (self.position(psn), self.acked);
         if let Some(repair) = &mut self.repair {
@@ -220,44 +223,6 @@ impl PsnSpace {
             (false, true) => Novelty::New,
             (false, false) => Novelty::AfterGap,
         }
-    }
-
-    /// Follows the order of the repeats. If they turn out to be copies, the first ones are no resends any more.
-    fn hear_echo(&mut self, position: Position, packet: &Transmission, is_known_copy: bool, trouble: &mut Option<Box<Trouble>>) {
-        let (slot, now, acked) = (self.ring.get(position, self.next), packet.frame.time, self.acked);
-        let repair = self.repair();
-        let is_alike = |slot: Slot| !slot.copied() && slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY;
-        let is_unasked = |slot: Slot| repair.asked < now - slot.age(now);
-        // The first copies are of packets that passed before the capture began, and so have no slot.
-        let may_be_copy = slot.is_none_or(|slot| is_alike(slot) && is_unasked(slot));
-        if !may_be_copy {
-            repair.echo.interrupt();
-        } else if let Some(copies) = repair.echo.take(position..position + i64::from(packet.span), is_known_copy) {
-            repair.excuse(copies, acked, trouble);
-        }
-    }
-
-    /// A resend follows a NAK or a timeout; a copy does not.
-    fn is_copy(&self, position: Position, slot: Slot, packet: &Transmission, context: Context) -> bool {
-        if slot.ip_id() != packet.ip_id {
-            return false;
-        }
-        let young = slot.age(packet.frame.time) < COPY_DELAY;
-        if !slot.copied() && (packet.rerouted || context.doubling && young) {
-            return true;
-        }
-        let prompted =
-            self.repair.as_ref().is_some_and(|repair| repair.explains(position, packet.frame.time - slot.age(packet.frame.time)));
-        if prompted || packet.is_read() && self.acked > position {
-            return false;
-        }
-        // A sender that numbers its IP packets gives a resend a new number.
-        let numbered = [position - 1, position + 1]
-            .into_iter()
-            .filter_map(|near| self.ring.get(near, self.next))
-            .any(|near| near.ip_id() != slot.ip_id());
-        let instant = position + i64::from(packet.span) == self.next || slot.age(packet.frame.time) < FASTEST_RESEND;
-        young && (context.paired || instant) || numbered && slot.age(packet.frame.time) < LATEST_ARRIVAL
     }
 
     fn see_again(
@@ -324,13 +289,14 @@ impl PsnSpace {
     }
 
     /// A NAK acknowledges everything before `position` and asks for the rest again.
-    pub fn refuse(&mut self, position: Position, not_ready: bool, frame: FrameRef) {
+    pub fn refuse(&mut self, position: Position, not_ready: bool, frame: FrameRef, trouble: &mut Option<Box<Trouble>>) {
+        self.excuse_first_repeats(1, trouble);
         self.acked = self.acked.max(position);
         self.repair().refusal = Some((self.next, frame));
         self.repair().refuse(position, not_ready, frame);
     }
 
-    /// The requester repeated a READ, so responses will be sent again.
+    /// A repeated READ, or a NAK that has no position here, asked for packets again.
     pub fn expect_resend(&mut self, now: Nanos) {
         self.repair().asked = now;
     }
@@ -351,6 +317,9 @@ impl PsnSpace {
 
     /// Settles what is open, and makes the stream ready for another connection.
     pub fn finish(&mut self, trouble: &mut Option<Box<Trouble>>) {
+        if self.acks > 0 {
+            self.excuse_first_repeats((self.next - self.first) / 2, trouble);
+        }
         if let Some(repair) = self.repair.take() {
             repair.finish(self.acked, self.next - self.first, trouble);
         }

@@ -116,6 +116,19 @@ impl Ring {
         self.set(position, end, slot);
     }
 
+    pub fn mark_copied(&mut self, positions: std::ops::Range<Position>, next: Position) {
+        for position in positions.start.max(next - self.0.len() as i64)..positions.end {
+            self.get(position, next).into_iter().for_each(|slot| self.set(position, next, slot.with_copy(false)));
+        }
+    }
+
+    /// Makes room for at least `size` packets.
+    pub fn widen(&mut self, next: Position, size: usize) {
+        if size > self.0.len() {
+            self.grow(next, size.max(SMALLEST).next_power_of_two());
+        }
+    }
+
     #[cold]
     fn grow(&mut self, next: Position, size: usize) {
         let old = std::mem::replace(self, Self(vec![Slot::EMPTY; size].into()));

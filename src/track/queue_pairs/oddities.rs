@@ -1,6 +1,7 @@
 //! What few flows have: a tunnel around them, FLUSH and ATOMIC WRITE, or a sender that miscounts its PSNs.
 
 use super::{QueuePairs, Taken};
+use crate::base::time::Nanos;
 use crate::decode::{Rdma, Tunnel};
 use crate::ingest::Arrival;
 use crate::observations::{PacketKind, count_class};
@@ -27,10 +28,10 @@ impl QueuePairs {
 
     /// FLUSH and ATOMIC WRITE are acknowledged by an empty READ response.
     #[cold]
-    pub(super) fn is_ack_in_disguise(&mut self, id: u32, rdma: &Rdma) -> bool {
+    pub(super) fn is_ack_in_disguise(&mut self, id: u32, rdma: &Rdma, now: Nanos) -> bool {
         let is_alone = rdma.bth.opcode.0 & 0x1f == Opcode::READ_RESPONSE_ONLY.0;
         if is_alone && self.directions[id as usize].peer.is_none() {
-            self.requester(id, Response { psn: rdma.bth.psn, is_read: false });
+            self.requester(id, Response { psn: rdma.bth.psn, is_read: false }, now);
         }
         let requester = self.directions[id as usize].peer.map(|peer| &self.directions[peer as usize]);
         is_alone && requester.is_some_and(|requester| requester.rare.as_ref().is_none_or(|rare| !rare.reads.has_empty))

@@ -14,40 +14,8 @@ use rocescope_parsers::opcode::Layout;
 use rocescope_parsers::transport::{Verdict, aeth};
 
 const BACKLOG: usize = 32;
-/// A response this far beyond its partner's requests is about other packets.
-const MAX_LEAD: i64 = 1 << 16;
 
 impl QueuePairs {
-    /// Pairs a direction, if this response leaves one candidate, and returns that.
-    #[inline(never)]
-    fn pair_by(&mut self, id: u32, response: Response) -> Option<u32> {
-        let rare = self.directions[id as usize].rare.as_mut();
-        let mut candidates = rare.map(|rare| std::mem::take(&mut rare.candidates)).unwrap_or_default();
-        let found = self.pairer.narrow(&self.directions, &self.directions[id as usize], response, &mut candidates);
-        // Once it is paired, its candidates would only mislead it when its QPN is used again.
-        if found.is_none() {
-            self.directions[id as usize].rare().candidates = candidates;
-        }
-        let requester = found?;
-        self.pair([id, requester], 0);
-        self.pairer.paired(requester, &self.directions[requester as usize].facts.key, response.psn);
-        let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
-        for (psn, frame) in backlog.into_iter().flatten() {
-            self.acknowledge(id, psn, frame);
-        }
-        found
-    }
-
-    /// The direction whose PSN a response of `id` names, and that PSN's position.
-    #[inline(always)]
-    pub(super) fn requester(&mut self, id: u32, response: Response) -> Option<(u32, Position)> {
-        let (psn, peer) = (response.psn, self.directions[id as usize].peer.or_else(|| self.pair_by(id, response))?);
-        let requester = &mut self.directions[peer as usize];
-        let lead = requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD)?;
-        requester.facts.pairing.iter_mut().for_each(|pairing| pairing.votes = pairing.votes.saturating_add(u64::from(lead == 0)));
-        Some((peer, requester.requests.position(psn)))
-    }
-
     fn acknowledged(&mut self, requester: u32, position: Position, now: Nanos) -> Option<Nanos> {
         if self.latencies.is_full(self.directions.len()) {
             self.latencies.flush(&mut self.directions);
@@ -56,8 +24,8 @@ impl QueuePairs {
             .acknowledged(position, now, |time| self.latencies.add(requester, Latency::Completion, time))
     }
 
-    fn acknowledge(&mut self, id: u32, psn: Psn, frame: FrameRef) {
-        let Some((peer, position)) = self.requester(id, Response { psn, is_read: false }) else {
+    pub(super) fn acknowledge(&mut self, id: u32, psn: Psn, frame: FrameRef) {
+        let Some((peer, position)) = self.requester(id, Response { psn, is_read: false }, frame.time) else {
             let direction = &mut self.directions[id as usize];
             direction.rare().facts.answered.offer(psn, frame.time);
             if direction.peer.is_none() && !direction.rare().candidates.is_empty() {
@@ -121,14 +89,20 @@ impl QueuePairs {
         if verdict == Verdict::Ack {
             return self.positive_ack(id, rdma.bth.psn, header.msn, frame);
         }
-        if let Some((peer, position)) = self.requester(id, Response { psn: rdma.bth.psn, is_read: false }) {
-            self.directions[peer as usize].requests.refuse(position, verdict != Verdict::SequenceNak, frame);
+        if let Some((peer, position)) = self.requester(id, Response { psn: rdma.bth.psn, is_read: false }, frame.time) {
+            let requester = &mut self.directions[peer as usize];
+            requester.requests.refuse(position, verdict != Verdict::SequenceNak, frame, &mut requester.facts.trouble);
+        } else if let Some(peer) = self.directions[id as usize].peer {
+            // It names a packet from before the capture, and the sender will go back over those since.
+            self.directions[peer as usize].requests.expect_resend(frame.time);
+        } else {
+            self.directions[id as usize].rare().stray_nak = Some(frame.time);
         }
     }
 
     #[inline(never)]
     pub(super) fn read_response(&mut self, id: u32, arrival: &Arrival<'_>, rdma: &Rdma, layout: Layout) -> Novelty {
-        let requester = self.requester(id, Response { psn: rdma.bth.psn, is_read: true });
+        let requester = self.requester(id, Response { psn: rdma.bth.psn, is_read: true }, arrival.frame.time);
         let context = self.context(id);
         let direction = &mut self.directions[id as usize];
         let packet = transmission(arrival, rdma, direction);

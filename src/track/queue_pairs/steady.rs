@@ -61,7 +61,7 @@ impl Direction {
 
     #[inline(always)]
     fn expects(&self, brief: &Brief, write: &Plain) -> bool {
-        let is_indexed = || self.peer.is_some() || self.block == Some(Block::of(write.psn()));
+        let is_indexed = || !self.seeks_peer() || self.block == Some(Block::of(write.psn()));
         let is_like_the_last = || self.is_on_the_way_of(brief, write) && write.payload_len() <= self.largest;
         is_like_the_last() && self.requests.is_next(write.psn()) && !self.is_storage && is_indexed()
     }
