@@ -128,6 +128,10 @@ impl Pairer {
         near.retain(|id| {
             lead(id).is_some_and(|lead| lead <= MAX_LEAD) && (!response.is_read || directions[*id as usize].has_reads())
         });
+        // One that has a partner comes last, and only for packets that its partner has not answered.
+        let has_no_partner = |id: &u32| directions[*id as usize].peer.is_none();
+        let is_any_free = near.iter().any(has_no_partner);
+        near.retain(|id| has_no_partner(id) || !is_any_free && directions[*id as usize].requests.awaits(psn));
         let has_led_before = responder.rare.as_ref().is_some_and(|rare| rare.backlog.len() + 1 >= LEADING_ACKS);
         let is_sent = |id: u32| lead(&id) == Some(0) || response.is_read || has_led_before;
         let mut fitting: Candidates = near.iter().copied().filter(|id| near.len() == 1 || lead(id) == Some(0)).collect();
@@ -145,6 +149,7 @@ impl Pairer {
             _ => None,
         };
         *earlier = fitting;
-        chosen
+        // One that has a partner is given up only after several answers, in which time that partner would have answered.
+        chosen.filter(|id| has_no_partner(id) || has_led_before)
     }
 }

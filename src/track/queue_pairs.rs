@@ -373,8 +373,9 @@ impl QueuePairs {
         let direction = &mut self.directions[id as usize];
         let is_first = direction.requests.latest().is_none();
         let novelty = direction.requests.see(packet, context, &mut direction.facts.trouble);
-        if (is_first || novelty == Novelty::AfterGap) && context.paired {
-            direction.may_have_new_peer |= packet.frame.time - direction.last_active() >= BETWEEN_JOBS;
+        let has_new_psn = is_first || novelty == Novelty::AfterGap;
+        if has_new_psn && context.paired && packet.frame.time - direction.last_active() >= BETWEEN_JOBS {
+            (direction.may_have_new_peer, direction.block) = (true, None);
         }
         if novelty == Novelty::Restart {
             self.restart(id);

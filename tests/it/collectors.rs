@@ -129,15 +129,44 @@ fn a_queue_pair_that_only_answered_finds_its_partner_in_a_later_job() {
 
 #[test]
 fn a_later_job_with_a_near_psn_and_another_partner_is_answered() {
-    let (mut capture, first) = (Capture::new(25), Qp::new(1, 2));
-    let mut later = first;
-    later.src.qpn += 1;
-    writes(&mut capture, first, 0, 500, 60);
-    writes(&mut capture, later, 5000 * MS, 600_000, 60);
-    writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
-    let report = capture.analyze();
-    report.lacks(&["sender_stalled", "capture_loss"]);
-    assert_eq!(report.flow(&later)["ack_rtt_ns"]["samples"], 120);
+    for later_psn in [800, 600_000] {
+        let (mut capture, first) = (Capture::new(25), Qp::new(1, 2));
+        let mut later = first;
+        later.src.qpn += 1;
+        writes(&mut capture, first, 0, 500, 60);
+        writes(&mut capture, later, 5000 * MS, later_psn, 60);
+        writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
+        let report = capture.analyze();
+        report.lacks(&["sender_stalled", "capture_loss"]);
+        assert_eq!(report.flow(&later)["ack_rtt_ns"]["samples"], 120);
+    }
+}
+
+#[test]
+fn a_pair_that_rested_keeps_together_beside_another_from_the_same_psn() {
+    for does_its_other_side_resume in [false, true] {
+        let (mut capture, old, mut new) = (Capture::new(25), Qp::nth(1, 2, 0), Qp::nth(1, 2, 1));
+        new.port = old.port;
+        writes(&mut capture, old, 0, 0, 15);
+        let later = 2000 * MS;
+        let (resumed, psn, new) = if does_its_other_side_resume { (old.back(), 0, new.back()) } else { (old, 45, new) };
+        for nth in 0..20 {
+            let (ns, is_dropped) = (later + u64::from(nth) * 10 * US, nth == 0);
+            // The mirror drops first requests, so the first ACKs fit the other queue pair alone.
+            if !is_dropped {
+                capture.put(ns, &resumed.write_only(psn + nth, 1024));
+            }
+            if !is_dropped || does_its_other_side_resume {
+                capture.put(ns + 2 * US, &new.write_only(nth, 1024));
+            }
+            if does_its_other_side_resume || nth >= 6 {
+                capture.put(ns + 5 * US, &resumed.ack(psn + nth));
+            }
+            capture.put(ns + 7 * US, &new.ack(nth));
+        }
+        let report = capture.analyze();
+        [resumed, new].iter().for_each(|qp| assert_eq!(report.flow(qp)["src_qpn"], qp.src.qpn));
+    }
 }
 
 /// Four queue pairs that fill a 25G link in one direction with long messages, and their ACKs. PSNs leap by `skip` at 1 ms.

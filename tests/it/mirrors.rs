@@ -210,20 +210,51 @@ fn copies_that_all_pass_before_a_short_flows_only_ack_are_no_resends() {
 }
 
 #[test]
-fn a_short_flow_that_a_timer_sends_again_is_no_copy() {
-    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
-    for start in [0, 4000] {
-        (0..30).for_each(|psn| _ = capture.put((start + u64::from(psn)) * US, &qp.write_only(psn, 1024)));
+fn a_short_flow_that_is_sent_again_is_no_copy_without_a_nak_in_sight() {
+    // After a NAK that the mirror dropped, and after a timeout.
+    for resent_us in [50, 4000] {
+        let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+        for start in [0, resent_us] {
+            (0..30).for_each(|psn| _ = capture.put((start + u64::from(psn)) * US, &qp.write_only(psn, 1024)));
+        }
+        capture.put((resent_us + 60) * US, &qp.ack(29));
+        let report = capture.analyze();
+        assert_eq!([&report.flow(&qp)["loss_events"], &report.flow(&qp)["retransmitted_packets"]], [1, 30]);
     }
-    capture.put(4060 * US, &qp.ack(29));
-    let report = capture.analyze();
-    assert_eq!([&report.flow(&qp)["loss_events"], &report.flow(&qp)["retransmitted_packets"]], [1, 30]);
+}
+
+#[test]
+fn a_flows_first_reads_that_are_asked_again_are_no_copies() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    for (start, psn) in [0, 20].into_iter().flat_map(|start| (0..8).map(move |psn| (start, psn))) {
+        let us = start + u64::from(psn);
+        capture.put(us * US, &qp.read(psn, 9, 1024));
+        // The very first response is lost.
+        if us > 0 {
+            capture.put((us + 10) * US, &qp.read_response(psn, 1024)[0]);
+        }
+    }
+    assert_eq!(capture.analyze().flow(&qp)["loss_events"], 1);
+}
+
+#[test]
+fn a_resend_whose_nak_the_mirror_dropped_hides_no_loss_just_after_it() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    for (from_us, psns) in [(0, 0..106), (120, 100..116), (146, 106..200)] {
+        (from_us..).zip(psns).for_each(|(us, psn)| _ = capture.put(us * US, &qp.write_only(psn, 1024)));
+    }
+    [(55, 49), (105, 99), (250, 199)].into_iter().for_each(|(us, psn)| _ = capture.put(us * US, &qp.ack(psn)));
+    capture.put(132 * US, &qp.nak(106, SEQUENCE_NAK));
+    assert_eq!(capture.analyze().finding("fabric_loss")["confidence"], "proven");
 }
 
 #[test]
 fn resends_after_a_nak_for_a_packet_from_before_the_capture_are_no_copies() {
     let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
     (1..12).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+    // The other side's request pairs the two directions before the resend.
+    capture.put(20 * US, &qp.back().write_only(7000, 1024));
+    capture.put(25 * US, &qp.back().ack(7000));
     capture.put(15 * US, &qp.nak(0, SEQUENCE_NAK));
     (0..12).for_each(|psn| _ = capture.put(u64::from(30 + psn) * US, &qp.write_only(psn, 1024)));
     capture.put(60 * US, &qp.ack(11));

@@ -1,6 +1,6 @@
 //! Tells a mirror's copy of a request or a READ response from a resend.
 
-use super::echo::Likeness;
+use super::echo::Repeat;
 use super::repair::LATEST_ARRIVAL;
 use super::ring::Slot;
 use super::{Context, MEMORY, Position, PsnSpace, Transmission};
@@ -22,18 +22,16 @@ impl PsnSpace {
         is_known_copy: bool,
         trouble: &mut Option<Box<Trouble>>,
     ) {
-        let (slot, now) = (self.ring.get(position, self.next), packet.frame.time);
+        let (slot, now, next) = (self.ring.get(position, self.next), packet.frame.time, self.next);
         let repair = self.repair();
         let is_alike = |slot: Slot| !slot.copied() && slot.ip_id() == packet.ip_id && slot.age(now) < COPY_DELAY;
         let is_unasked = |slot: Slot| repair.asked < now - slot.age(now);
-        let likeness = match slot {
-            // The first copies are of packets that passed before the capture began, or that the ring no longer holds.
-            None => Likeness::Unknown,
-            Some(slot) if !(is_alike(slot) && is_unasked(slot)) => return repair.echo.interrupt(),
-            Some(_) if is_known_copy => Likeness::KnownCopy,
-            Some(_) => Likeness::Alike,
-        };
-        let is_proven = repair.echo.take(position..position + i64::from(packet.span), likeness);
+        // The first copies may have no slot: their packets passed before the capture began, or have left the ring.
+        if slot.is_some_and(|slot| !(is_alike(slot) && is_unasked(slot))) {
+            return repair.echo.interrupt();
+        }
+        let repeat = Repeat { positions: position..position + i64::from(packet.span), is_known_copy, was_seen: slot.is_some() };
+        let is_proven = repair.echo.take(repeat, next);
         // Copies that lag behind their ACKs need a longer memory than resends. It grows only as fast as they come.
         if let Some((_, mistaken)) = repair.echo.mistaken().filter(|_| slot.is_none()) {
             let lag = (self.next - position) as usize;
@@ -49,24 +47,28 @@ impl PsnSpace {
         let Some(repair) = &mut self.repair else { return };
         let Some((run, copies)) = repair.echo.mistaken() else { return };
         repair.excuse(copies, self.acked, trouble);
+        self.copied = self.copied.saturating_add(copies as u32);
         self.ring.mark_copied(run, self.next);
     }
 
-    /// A first NAK, or the end of a short flow, can come before any copy is known as such. If the whole connection was
-    /// repeated until then, nothing asked for that. More than `enough` repeats have to be like the packets before them.
-    pub(super) fn excuse_first_repeats(&mut self, enough: i64, trouble: &mut Option<Box<Trouble>>) {
-        if self.repair.as_ref().is_some_and(|repair| repair.asked == Nanos::EARLIEST && repair.echo.runs_from(self.first, enough))
-        {
+    /// A first NAK, or the end of a short flow, can come before any copy is known as such. Repeats that have trailed the
+    /// flow from its first packet, while nothing asked for them, are copies then.
+    pub(super) fn excuse_first_repeats(&mut self, trouble: &mut Option<Box<Trouble>>) {
+        let never_asked = self.repair.as_ref().filter(|repair| repair.asked == Nanos::EARLIEST);
+        if never_asked.is_some_and(|repair| repair.echo.trails_flow_from(self.first)) {
             self.excuse_echo(trouble);
         }
     }
 
-    /// Whether two packets on one side of `position` came twice, so that this flow is doubled even if few others are.
-    fn is_beside_copies(&self, position: Position) -> bool {
-        [-1, 1].into_iter().any(|side| {
-            let near = (1..=NEIGHBOURS).filter_map(|steps| self.ring.get(position + side * steps, self.next));
-            near.take(2).filter(|slot| slot.copied()).count() == 2
-        })
+    /// Whether the mirror doubles this flow at `position`, even if it doubles few others.
+    fn is_doubled_at(&self, position: Position) -> bool {
+        // Its neighbours alone could be a resend whose NAK the mirror dropped.
+        let have_most_come_twice = i64::from(self.copied) * 4 >= (position - self.first) * 3;
+        have_most_come_twice
+            && [-1, 1].into_iter().any(|side| {
+                let near = (1..=NEIGHBOURS).filter_map(|steps| self.ring.get(position + side * steps, self.next));
+                near.take(2).filter(|slot| slot.copied()).count() == 2
+            })
     }
 
     /// A resend follows a NAK or a timeout; a copy does not.
@@ -75,7 +77,7 @@ impl PsnSpace {
             return false;
         }
         let young = slot.age(packet.frame.time) < COPY_DELAY;
-        if !slot.copied() && (packet.rerouted || young && (context.doubling || self.is_beside_copies(position))) {
+        if !slot.copied() && (packet.rerouted || young && (context.doubling || self.is_doubled_at(position))) {
             return true;
         }
         let prompted =

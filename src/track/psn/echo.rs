@@ -10,14 +10,15 @@ use std::ops::Range;
 /// This many known copies in a run speak for the repeats before them.
 const CONVINCING_COPIES: u8 = 4;
 
-/// What speaks for a repeat being a copy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Likeness {
-    /// No earlier packet with its PSN is on record.
-    Unknown,
-    /// It follows its like within a switch's delay, and no NAK was seen between them.
-    Alike,
-    KnownCopy,
+/// A sender that goes back sends nothing new until it has caught up. If the tail of its resend is lost, it seems to, once.
+const CONVINCING_TURNS: u8 = 2;
+
+/// A packet below the highest PSN, which nothing tells from a copy.
+pub(super) struct Repeat {
+    pub positions: Range<Position>,
+    pub is_known_copy: bool,
+    /// An earlier packet with its PSN is on record, so it is not merely late.
+    pub was_seen: bool,
 }
 
 /// Repeats that follow each other and may all be copies.
@@ -25,8 +26,9 @@ pub(super) enum Likeness {
 struct Run {
     positions: Range<Position>,
     known_copies: u8,
-    /// Its positions that were compared with an earlier packet, and are like it.
-    alike: i64,
+    /// One past the flow's highest position at its latest repeat, and how often new packets came between its repeats.
+    flow_next: Position,
+    turns: u8,
     /// How many of its packets were taken for resent or late.
     mistaken: u64,
 }
@@ -41,16 +43,15 @@ pub(super) struct Echo {
 }
 
 impl Echo {
-    /// Takes a repeat that may be a copy, and says whether it shows the earlier ones of its run to have been copies.
-    pub fn take(&mut self, positions: Range<Position>, likeness: Likeness) -> bool {
-        let (length, is_known_copy) = (positions.end - positions.start, likeness == Likeness::KnownCopy);
-        self.repeated += length;
+    /// Says whether the repeat shows the earlier ones of its run to have been copies.
+    pub fn take(&mut self, Repeat { positions, is_known_copy, was_seen }: Repeat, flow_next: Position) -> bool {
+        self.repeated += positions.end - positions.start;
         // The mirror may have dropped one.
         let earlier = self.run.take().filter(|run| (0..2).contains(&(positions.start - run.positions.end)));
-        let run = self.run.insert(earlier.unwrap_or(Run { positions: positions.clone(), ..Run::default() }));
-        run.positions.end = positions.end;
+        let run = self.run.insert(earlier.unwrap_or(Run { positions: positions.clone(), flow_next, ..Run::default() }));
+        run.turns = run.turns.saturating_add((was_seen && run.flow_next < flow_next).into());
+        (run.positions.end, run.flow_next) = (positions.end, flow_next);
         run.known_copies = run.known_copies.saturating_add(is_known_copy.into());
-        run.alike += if likeness == Likeness::Unknown { 0 } else { length };
         run.mistaken += u64::from(!is_known_copy);
         is_known_copy && run.known_copies == CONVINCING_COPIES
     }
@@ -61,9 +62,9 @@ impl Echo {
         Some((run.positions.clone(), run.mistaken))
     }
 
-    /// Whether the current run began at `first`, and more than `enough` of its positions are alike.
-    pub fn runs_from(&self, first: Position, enough: i64) -> bool {
-        self.run.as_ref().is_some_and(|run| run.positions.start <= first + 1 && run.alike > enough)
+    /// Whether the current run began with the connection at `first`, and went on between new packets.
+    pub fn trails_flow_from(&self, first: Position) -> bool {
+        self.run.as_ref().is_some_and(|run| run.positions.start <= first + 1 && run.turns >= CONVINCING_TURNS)
     }
 
     /// Takes a repeat that is no copy.

@@ -98,6 +98,8 @@ pub(super) struct PsnSpace {
     responses: bool,
     /// ACKs that brought news, up to 255.
     acks: u8,
+    /// Positions of which a mirror's copy came.
+    copied: u32,
     first: Position,
     last_acked: Nanos,
     repair: Option<Box<Repair>>,
@@ -240,6 +242,7 @@ impl PsnSpace {
         }
         if let Some(slot) = original {
             self.ring.set(position, self.next, slot.with_copy(packet.ce));
+            self.copied = self.copied.saturating_add(packet.span);
             return Novelty::Copy { adds_ce: packet.ce && !slot.ce() };
         }
         if context.is_in_order_on_its_pass {
@@ -290,7 +293,7 @@ impl PsnSpace {
 
     /// A NAK acknowledges everything before `position` and asks for the rest again.
     pub fn refuse(&mut self, position: Position, not_ready: bool, frame: FrameRef, trouble: &mut Option<Box<Trouble>>) {
-        self.excuse_first_repeats(1, trouble);
+        self.excuse_first_repeats(trouble);
         self.acked = self.acked.max(position);
         self.repair().refusal = Some((self.next, frame));
         self.repair().refuse(position, not_ready, frame);
@@ -311,6 +314,10 @@ impl PsnSpace {
         self.ring = Ring::default();
     }
 
+    pub fn awaits(&self, psn: Psn) -> bool {
+        !self.is_acknowledged(self.position(psn))
+    }
+
     pub fn is_acknowledged(&self, position: Position) -> bool {
         position < self.acked
     }
@@ -318,7 +325,7 @@ impl PsnSpace {
     /// Settles what is open, and makes the stream ready for another connection.
     pub fn finish(&mut self, trouble: &mut Option<Box<Trouble>>) {
         if self.acks > 0 {
-            self.excuse_first_repeats((self.next - self.first) / 2, trouble);
+            self.excuse_first_repeats(trouble);
         }
         if let Some(repair) = self.repair.take() {
             repair.finish(self.acked, self.next - self.first, trouble);

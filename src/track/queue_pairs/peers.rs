@@ -30,7 +30,9 @@ impl QueuePairs {
         let is_storage = ids.iter().any(|id| self.directions[*id as usize].is_storage);
         for [id, peer] in [ids, [ids[1], ids[0]]] {
             let src_qpn = self.directions[peer as usize].facts.key.dst_qpn;
+            let stray_nak = self.directions[peer as usize].rare.as_mut().and_then(|rare| rare.stray_nak.take());
             let direction = &mut self.directions[id as usize];
+            stray_nak.into_iter().for_each(|time| direction.requests.expect_resend(time));
             (direction.peer, direction.is_storage, direction.facts.pairing) =
                 (Some(peer), is_storage, Some(Pairing { src_qpn, votes }));
             direction.may_have_new_peer = false;
@@ -78,9 +80,6 @@ impl QueuePairs {
         self.pair([id, requester], 0);
         self.pairer.paired(requester, &self.directions[requester as usize].facts.key, response.psn);
         let backlog = self.directions[id as usize].rare.as_mut().map(|rare| std::mem::take(&mut rare.backlog));
-        if let Some(time) = self.directions[id as usize].rare.as_mut().and_then(|rare| rare.stray_nak.take()) {
-            self.directions[requester as usize].requests.expect_resend(time);
-        }
         for (psn, frame) in backlog.into_iter().flatten() {
             self.acknowledge(id, psn, frame);
         }
@@ -93,8 +92,8 @@ impl QueuePairs {
         let (psn, mut peer) = (response.psn, self.directions[id as usize].peer.or_else(|| self.pair_by(id, response))?);
         let lead_over = |requester: &Direction| requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD);
         let partner = &self.directions[peer as usize];
-        // It answers something else than its partner of long ago, so its QPN serves a later job.
-        if lead_over(partner).is_none() && partner.seen && now - partner.last_active() >= BETWEEN_JOBS {
+        // Its partner's requests are long past and have other PSNs, so its QPN serves a later job.
+        if lead_over(partner).is_none() && partner.requests.latest().is_some() && now - partner.last_active() >= BETWEEN_JOBS {
             peer = self.pair_by(id, response)?;
         }
         let requester = &mut self.directions[peer as usize];
