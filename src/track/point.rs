@@ -6,7 +6,7 @@ use super::shard::Shard;
 use super::unread::Tally;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::order::Order;
-use crate::base::{index, prefetch, return_memory_of};
+use crate::base::{index, prefetch};
 use crate::ingest::Tap;
 use crate::observations::{FlowFacts, PointFacts, Quality, UnreadFacts};
 use rayon::prelude::*;
@@ -94,16 +94,9 @@ impl Point {
         let finish = |(shard, inlet): (Shard, Inlet)| {
             (shard.queue_pairs.finish(last), shard.storage.finish(last), shard.switch.finish(), shard.control, inlet)
         };
-        // The facts are built while the state is freed, which is when a point needs most memory.
-        let directions = self.shards.iter().map(|shard| shard.queue_pairs.usage().directions).sum();
-        let mut earlier: Vec<_> = self.shards.into_iter().zip(self.inlets).collect();
-        let later = earlier.split_off(earlier.len().div_ceil(2));
-        let finish_half = |half: Vec<_>| {
-            return_memory_of(directions);
-            half.into_par_iter().map(finish).collect::<Vec<_>>()
-        };
+        let finished: Vec<_> = self.shards.into_par_iter().zip(self.inlets).map(finish).collect();
         let (mut flows, mut inlets) = (Vec::new(), Vec::new());
-        for (own_flows, mounts, switch, control, inlet) in [earlier, later].into_iter().flat_map(finish_half) {
+        for (own_flows, mounts, switch, control, inlet) in finished {
             flows.push(own_flows.into_iter());
             inlets.push(inlet);
             facts.mounts.extend(mounts);
