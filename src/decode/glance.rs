@@ -10,7 +10,7 @@ use crate::capture::{Extent, Record};
 use rocescope_parsers::opcode::Opcode;
 use rocescope_parsers::transport::{BTH_LEN, Bth, ROCE_PORT};
 
-/// Ethernet's header, a VLAN tag, an IPv4 header without options, and UDP's.
+/// Ethernet's header, and a VLAN tag.
 const ETHERNET_LEN: usize = 14;
 const TAG_LEN: usize = 4;
 const HEADERS_LEN: usize = IP_LEN + UDP_LEN + BTH_LEN;

@@ -14,13 +14,17 @@ pub(super) const UDP_LEN: usize = 8;
 
 /// Sets to ones what switches may change: class, flow label, TTL, checksums, FECN and BECN.
 #[inline(always)]
-fn mask(headers: &mut [u8], is_ipv4: bool, ip_len: usize) {
+const fn mask(headers: &mut [u8], is_ipv4: bool, ip_len: usize) {
     let variant: [u8; 12] = if is_ipv4 {
         [0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff]
     } else {
         [0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff, 0, 0, 0, 0]
     };
-    headers[..12].iter_mut().zip(variant).for_each(|(byte, ones)| *byte |= ones);
+    let mut at = 0;
+    while at < variant.len() {
+        headers[at] |= variant[at];
+        at += 1;
+    }
     [headers[ip_len + 6], headers[ip_len + 7], headers[ip_len + 12]] = [0xff; 3];
 }
 
@@ -35,13 +39,16 @@ pub(super) fn check(packet: &[u8], ip_len: usize) -> Icrc {
 #[inline]
 pub(super) fn is_good_in_place(lead_and_packet: &mut [u8]) -> bool {
     const HEAD_LEN: usize = LEAD_LEN + IP_LEN + UDP_LEN + BTH_LEN;
-    // The compiler makes a constant of this, so the packet is masked with a few wide writes.
-    let mut ones = [0; HEAD_LEN];
-    ones[..LEAD_LEN].fill(0xff);
-    mask(&mut ones[LEAD_LEN..], true, IP_LEN);
+    const ONES: [u8; HEAD_LEN] = {
+        let mut ones = [0; HEAD_LEN];
+        let (lead, headers) = ones.split_at_mut(LEAD_LEN);
+        lead.copy_from_slice(&[0xff; LEAD_LEN]);
+        mask(headers, true, IP_LEN);
+        ones
+    };
     let Some((covered, stored)) = lead_and_packet.split_last_chunk_mut::<ICRC_LEN>() else { return false };
     let Some(&mut original) = covered.first_chunk_mut::<HEAD_LEN>() else { return false };
-    covered.iter_mut().zip(ones).for_each(|(byte, ones)| *byte |= ones);
+    covered.iter_mut().zip(ONES).for_each(|(byte, ones)| *byte |= ones);
     let sum = crc32fast::hash(covered);
     covered[..HEAD_LEN].copy_from_slice(&original);
     sum == u32::from_le_bytes(*stored)

@@ -175,6 +175,11 @@ fn unnumbered_writes(has_acks: bool) -> (Capture, [Qp; 4]) {
     (capture, qps)
 }
 
+/// One WRITE each microsecond.
+fn send(capture: &mut Capture, qp: Qp, from_us: u64, psns: std::ops::Range<u32>) {
+    (from_us..).zip(psns).for_each(|(us, psn)| _ = capture.put(us * US, &qp.write_only(psn, 1024)));
+}
+
 /// Adds a copy of each frame, which follows it after `wait(ns)`.
 fn double(capture: &mut Capture, wait: impl Fn(u64) -> u64) {
     capture
@@ -198,7 +203,7 @@ fn copies_before_the_first_ack_are_no_resends_wherever_the_capture_begins() {
 fn copies_that_all_pass_before_a_short_flows_only_ack_are_no_resends() {
     for are_acks_doubled in [false, true] {
         let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
-        (0..30).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+        send(&mut capture, qp, 0, 0..30);
         double(&mut capture, |_| 10 * US + 500);
         for us in [60, 70].into_iter().take(1 + usize::from(are_acks_doubled)) {
             capture.put(us * US, &qp.ack(29));
@@ -215,7 +220,7 @@ fn a_short_flow_that_is_sent_again_is_no_copy_without_a_nak_in_sight() {
     for resent_us in [50, 4000] {
         let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
         for start in [0, resent_us] {
-            (0..30).for_each(|psn| _ = capture.put((start + u64::from(psn)) * US, &qp.write_only(psn, 1024)));
+            send(&mut capture, qp, start, 0..30);
         }
         capture.put((resent_us + 60) * US, &qp.ack(29));
         let report = capture.analyze();
@@ -241,7 +246,7 @@ fn a_flows_first_reads_that_are_asked_again_are_no_copies() {
 fn a_resend_whose_nak_the_mirror_dropped_hides_no_loss_just_after_it() {
     let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
     for (from_us, psns) in [(0, 0..106), (120, 100..116), (146, 106..200)] {
-        (from_us..).zip(psns).for_each(|(us, psn)| _ = capture.put(us * US, &qp.write_only(psn, 1024)));
+        send(&mut capture, qp, from_us, psns);
     }
     [(55, 49), (105, 99), (250, 199)].into_iter().for_each(|(us, psn)| _ = capture.put(us * US, &qp.ack(psn)));
     capture.put(132 * US, &qp.nak(106, SEQUENCE_NAK));
@@ -251,12 +256,12 @@ fn a_resend_whose_nak_the_mirror_dropped_hides_no_loss_just_after_it() {
 #[test]
 fn resends_after_a_nak_for_a_packet_from_before_the_capture_are_no_copies() {
     let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
-    (1..12).for_each(|psn| _ = capture.put(u64::from(psn) * US, &qp.write_only(psn, 1024)));
+    send(&mut capture, qp, 1, 1..12);
     // The other side's request pairs the two directions before the resend.
     capture.put(20 * US, &qp.back().write_only(7000, 1024));
     capture.put(25 * US, &qp.back().ack(7000));
     capture.put(15 * US, &qp.nak(0, SEQUENCE_NAK));
-    (0..12).for_each(|psn| _ = capture.put(u64::from(30 + psn) * US, &qp.write_only(psn, 1024)));
+    send(&mut capture, qp, 30, 0..12);
     capture.put(60 * US, &qp.ack(11));
     let report = capture.analyze();
     report.finding("fabric_loss");
@@ -304,19 +309,16 @@ fn without_acks_a_late_copy_is_at_most_a_possible_loss() {
 #[test]
 fn a_hasty_timer_at_the_start_hides_no_later_loss() {
     let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
-    let send = |capture: &mut Capture, from_us: u64, psns: std::ops::Range<u32>| {
-        (from_us..).zip(psns).for_each(|(us, psn)| _ = capture.put(us * US, &qp.write_only(psn, 1024)));
-    };
     // The mirror misses one of the first packets, and a timer of 524 us sends them all again.
     for (from_us, psns) in [(0, 0..28), (29, 29..30), (524, 0..30)] {
-        send(&mut capture, from_us, psns);
+        send(&mut capture, qp, from_us, psns);
     }
     capture.put(32 * US, &qp.ack(0));
     capture.put(560 * US, &qp.ack(29));
     for (us, first) in (0..10).map(|nth| (600 + 120 * u64::from(nth), 30 + 100 * nth)) {
-        send(&mut capture, us, first..first + 100);
+        send(&mut capture, qp, us, first..first + 100);
         capture.put((us + 100) * US, &qp.nak(first + 90, SEQUENCE_NAK));
-        send(&mut capture, us + 105, first + 90..first + 100);
+        send(&mut capture, qp, us + 105, first + 90..first + 100);
         capture.put((us + 118) * US, &qp.ack(first + 99));
     }
     let report = capture.analyze();

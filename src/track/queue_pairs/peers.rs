@@ -92,12 +92,13 @@ impl QueuePairs {
         let (psn, mut peer) = (response.psn, self.directions[id as usize].peer.or_else(|| self.pair_by(id, response))?);
         let lead_over = |requester: &Direction| requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD);
         let partner = &self.directions[peer as usize];
+        let mut lead = lead_over(partner);
         // Its partner's requests are long past and have other PSNs, so its QPN serves a later job.
-        if lead_over(partner).is_none() && partner.requests.latest().is_some() && now - partner.last_active() >= BETWEEN_JOBS {
+        if lead.is_none() && partner.requests.latest().is_some() && now - partner.last_active() >= BETWEEN_JOBS {
             peer = self.pair_by(id, response)?;
+            lead = lead_over(&self.directions[peer as usize]);
         }
-        let requester = &mut self.directions[peer as usize];
-        let lead = lead_over(requester)?;
+        let (requester, lead) = (&mut self.directions[peer as usize], lead?);
         requester.facts.pairing.iter_mut().for_each(|pairing| pairing.votes = pairing.votes.saturating_add(u64::from(lead == 0)));
         Some((peer, requester.requests.position(psn)))
     }
