@@ -1,5 +1,7 @@
 //! A list that grows without moving what it holds, and so leaves no holes in memory.
 
+use super::prefetch;
+
 /// A little under 1,024, since the allocator adds a header and then rounds up to 64 KiB.
 const CHUNK: usize = 1000;
 /// An item's place is fetched this many items before it is filled.
@@ -26,7 +28,7 @@ impl<T> Chunked<T> {
     pub fn push(&mut self, item: T) {
         match self.chunks.last_mut().filter(|last| last.len() < last.capacity().min(CHUNK)) {
             Some(last) => {
-                prefetch_index::prefetch_index(&*last, last.len() + LOOK_AHEAD);
+                prefetch::to_write(last, last.len() + LOOK_AHEAD);
                 last.push(item);
             }
             None => self.make_room().push(item),

@@ -9,6 +9,7 @@ pub mod ids;
 pub mod intervals;
 pub mod limits;
 pub mod order;
+pub mod prefetch;
 pub mod rate;
 pub mod series;
 pub mod slim;
@@ -33,18 +34,6 @@ pub fn median<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> Option<T> {
     let mut values: Vec<T> = values.into_iter().collect();
     let middle = values.len().checked_sub(1)? / 2;
     Some(*values.select_nth_unstable(middle).1)
-}
-
-/// Asks for the cache line that `value` starts in.
-#[inline]
-pub fn prefetch<T>(value: &T) {
-    prefetch_index::prefetch_index(std::slice::from_ref(value), 0);
-}
-
-/// Asks for `bytes` from a record's `first` field on.
-#[inline(always)]
-pub fn prefetch_from<T>(first: &T, bytes: usize) {
-    (0..bytes).step_by(64).for_each(|at| prefetch_index::prefetch_index(std::slice::from_ref(first), at / size_of::<T>()));
 }
 
 /// What one stage has freed is of other sizes than the next one needs, and would add to the peak.

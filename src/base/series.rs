@@ -261,7 +261,7 @@ impl Series {
 
     #[inline]
     pub fn prefetch(&self, cursor: &Cursor) {
-        self.cells.get(cursor.cell as usize).into_iter().for_each(prefetch);
+        self.cells.get(cursor.cell as usize).into_iter().for_each(prefetch::value_to_write);
     }
 
     #[cold]

@@ -2,11 +2,13 @@
 
 use super::framer::{Guess, Sink, Stop};
 use super::{Extent, Interface, LinkType, Note, Record};
-use crate::base::{limits::RECORD_BYTES, time::Nanos};
+use crate::base::{limits::RECORD_BYTES, prefetch, time::Nanos};
 use pcap_parser::parse_pcap_header;
 
 /// After damage, a record must be this near in time to the last good one.
 const RESYNC_SECONDS: u32 = 86_400;
+/// Each header is found from the one before, so that this many records on is fetched as if all had one length.
+const LOOK_AHEAD: usize = 8;
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Pcap {
@@ -69,6 +71,7 @@ impl Pcap {
                 return (input, Stop::Damage("a record header has an impossible length or time"));
             }
             let Some((record, rest)) = input.split_at_checked(self.header_len + captured as usize) else { break };
+            prefetch::to_read(input, record.len() * LOOK_AHEAD);
             records.push(Record {
                 time: Nanos(i64::from(second) * 1_000_000_000 + i64::from(fraction) * i64::from(self.tick_ns)),
                 data: Extent::of(&record[self.header_len..], bytes),

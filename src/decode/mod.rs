@@ -16,8 +16,8 @@ pub use packet::{Body, Dropped, Icrc, Network, Packet, Rdma, Session, Tcp, TcpSi
 pub use unread::{Concern, Unread, storage_protocol};
 
 use crate::base::frame::{FileId, FrameId, FrameRef};
+use crate::base::prefetch;
 use crate::capture::{Chunk, Extent, Record};
-use prefetch_index::prefetch_index;
 use std::borrow::Cow;
 
 /// A chunk of a file with its records decoded.
@@ -94,14 +94,14 @@ impl Batch {
     /// Asks for the first of the two things that decoding a packet late reads.
     #[inline]
     pub fn prefetch_record(&self, brief: &Brief) {
-        prefetch_index(&self.chunk.records, brief.record as usize);
+        prefetch::to_read(&self.chunk.records, brief.record as usize);
     }
 
     /// Asks for the second, which the first leads to.
     #[inline]
     pub fn prefetch_headers(&self, brief: &Brief) {
         let start = self.chunk.records[brief.record as usize].data.start as usize;
-        [start, start + 64].into_iter().for_each(|at| prefetch_index(&self.chunk.bytes, at));
+        [start, start + 64].into_iter().for_each(|at| prefetch::to_read(&self.chunk.bytes, at));
     }
 
     pub fn has_wrappers(&self) -> bool {

@@ -49,8 +49,8 @@ impl Round {
     #[inline]
     pub fn prefetch(&self, brief: &Brief) {
         if let Some(packet) = self.batch(brief).decoded(brief) {
-            prefetch(packet);
-            prefetch(&packet.body);
+            prefetch::value_to_read(packet);
+            prefetch::value_to_read(&packet.body);
         }
     }
 

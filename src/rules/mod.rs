@@ -37,8 +37,8 @@ pub fn apply(
     measured: &Measurements,
 ) -> (Vec<Draft>, Option<Rounds>) {
     let of_incidents = || {
-        let settings = settings::findings(fabric, incidents, measured);
-        let mut drafts = congestion::findings(fabric, incidents);
+        let (mut drafts, settings) =
+            rayon::join(|| congestion::findings(fabric, incidents), || settings::findings(fabric, incidents, measured));
         for draft in &mut drafts {
             if let Claim::Congestion(claim) = &mut draft.claim {
                 let incident = &incidents[claim.incident].incident;

@@ -1,6 +1,7 @@
 //! A row per flow.
 
 use crate::aggregate::HopLatencies;
+use crate::base::addr::Addr;
 use crate::base::histogram::Histogram;
 use crate::base::ids::IdVec;
 use crate::base::rate::BitRate;
@@ -9,6 +10,7 @@ use crate::fabric::{Fabric, Flow, FlowId, Names, PointId, Remains, Sighting};
 use crate::model::{Distribution, FlowNumber, FlowRow, Hop, Name, Role};
 use crate::observations::{FlowFacts, LaneKey, Messages, Selection, Trouble};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 /// The flows that get a row, with their numbers, which rise.
 pub(super) struct Listed(pub Vec<(FlowNumber, FlowId)>);
@@ -35,7 +37,26 @@ struct Context<'a> {
     hops: &'a HopLatencies,
 }
 
-fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, reverse: Option<&Flow>) -> FlowRow {
+/// One thread's copies of the names. Counting the uses of a shared name would pass its memory from core to core.
+#[derive(Default)]
+struct OwnNames {
+    ends: FxHashMap<Addr, [Name; 2]>,
+    points: FxHashMap<PointId, Name>,
+}
+
+impl OwnNames {
+    /// The address as text, and its host's name.
+    fn end(&mut self, address: Addr, names: &Names) -> [Name; 2] {
+        let copies = || [names.address(address), names.host(address)].map(|name| Name::from(&*name));
+        self.ends.entry(address).or_insert_with(copies).clone()
+    }
+
+    fn point(&mut self, point: PointId, name: &str) -> Name {
+        self.points.entry(point).or_insert_with(|| name.into()).clone()
+    }
+}
+
+fn row(context: &Context<'_>, names: &mut OwnNames, flow: &Flow, id: FlowNumber, reverse: Option<&Flow>) -> FlowRow {
     let Sighting { point, is_sampled, facts, .. } = flow.fullest();
     let (_, lanes) = &context.points[*point];
     let (answers, life) =
@@ -48,16 +69,17 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, reverse: Option<&Flow
     let worst = |count: fn(&Trouble) -> u64| sequenced(flow.most(|facts| facts.trouble.as_deref().map_or(0, count)));
     let (missed, gaps) = facts.trouble.as_ref().map_or((0, 0), |trouble| (trouble.missed.count, trouble.gaps));
     let payload_bytes = most(|facts| facts.sent.traffic.payload_bytes);
+    let [[src, src_name], [dst, dst_name]] = [flow.key.src, flow.key.dst].map(|address| names.end(address, context.names));
     let hop = |(nth, sighting): (usize, &Sighting)| Hop {
-        point: context.points[sighting.point].0.clone(),
+        point: names.point(sighting.point, &context.points[sighting.point].0),
         delay_ns: context.hops.get(&(flow.id, nth)).copied().map(Box::new),
     };
     FlowRow {
         id,
-        src: context.names.address(flow.key.src),
-        dst: context.names.address(flow.key.dst),
-        src_name: context.names.host(flow.key.src),
-        dst_name: context.names.host(flow.key.dst),
+        src,
+        dst,
+        src_name,
+        dst_name,
         dst_qpn: flow.key.dst_qpn.0,
         src_qpn: flow.src_qpn.map(|qpn| qpn.0),
         opposite: flow.src_qpn.and_then(|_| reverse?.number),
@@ -106,6 +128,8 @@ fn row(context: &Context<'_>, flow: &Flow, id: FlowNumber, reverse: Option<&Flow
 pub(super) fn rows(remains: &Remains, listed: &Listed, roles: &IdVec<FlowId, Role>, hops: &HopLatencies) -> Vec<FlowRow> {
     let Remains { flows, names, points } = remains;
     let context = Context { names, points, roles, hops };
-    let row = |&(number, id): &(FlowNumber, FlowId)| row(&context, &flows[id], number, flows.reverse_of(&flows[id]));
-    listed.0.par_iter().with_min_len(512).map(row).collect()
+    let row = |names: &mut OwnNames, &(number, id): &(FlowNumber, FlowId)| {
+        row(&context, names, &flows[id], number, flows.reverse_of(&flows[id]))
+    };
+    listed.0.par_iter().with_min_len(512).map_init(OwnNames::default, row).collect()
 }

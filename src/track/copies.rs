@@ -1,6 +1,7 @@
 //! Mirror copies of the packets that PSNs cannot sort out: ACKs, CNPs, datagrams.
 
 use crate::base::addr::mix;
+use crate::base::prefetch;
 use crate::base::time::Nanos;
 use rocescope_parsers::ids::Psn;
 use rocescope_parsers::opcode::Opcode;
@@ -62,8 +63,8 @@ pub(super) struct Recent {
 impl Recent {
     #[inline]
     pub fn prefetch(&self) {
-        crate::base::prefetch(&self.prints);
-        crate::base::prefetch(&self.next);
+        prefetch::value_to_write(&self.prints);
+        prefetch::value_to_write(&self.next);
     }
 
     /// Such packets are often truly repeated, so equal bytes alone do not make a copy.

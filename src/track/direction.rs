@@ -9,9 +9,9 @@ use super::reads::Reads;
 use super::sending::{BurstRoom, Sending};
 use crate::base::addr::FlowKey;
 use crate::base::frame::FrameRef;
+use crate::base::prefetch;
 use crate::base::series::{Cursor, Volume};
 use crate::base::time::{Nanos, Window};
-use crate::base::{prefetch, prefetch_from};
 use crate::decode::Network;
 use crate::observations::{FlowFacts, Probes, Sent, SentFacts, Traffic, Unacked, count_class};
 use rocescope_parsers::ids::Psn;
@@ -118,8 +118,8 @@ impl Direction {
     /// Asks for what every packet needs.
     #[inline(always)]
     pub fn prefetch(&self) {
-        prefetch(&self.lane);
-        prefetch(&self.quick_hash);
+        prefetch::value_to_write(&self.lane);
+        prefetch::value_to_write(&self.quick_hash);
     }
 
     #[inline(always)]
@@ -129,18 +129,18 @@ impl Direction {
 
     #[inline]
     pub fn prefetch_pointers(&self) {
-        prefetch(&self.sending);
+        prefetch::value_to_write(&self.sending);
     }
 
     #[inline]
     pub fn prefetch_all(&self) {
-        prefetch_from(&self.lane, size_of::<Self>());
+        prefetch::record_to_write(&self.lane, size_of::<Self>());
     }
 
     /// Asks for the memory after it, where the next new direction will be.
     #[inline]
     pub fn prefetch_next_place(&self) {
-        prefetch_from(&self.lane, 2 * size_of::<Self>());
+        prefetch::record_to_write(&self.lane, 2 * size_of::<Self>());
     }
 
     #[inline]
@@ -148,17 +148,30 @@ impl Direction {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch);
     }
 
+    #[inline]
+    pub fn prefetch_lists(&self) {
+        self.sending.as_deref().into_iter().for_each(Sending::prefetch_lists);
+    }
+
+    /// Asks for what is freed when it is finished, since the allocator writes to that.
+    #[inline]
+    pub fn prefetch_for_finish(&self) {
+        self.prefetch_sending();
+        self.requests.prefetch_start();
+        self.recent.as_deref().into_iter().for_each(Recent::prefetch);
+    }
+
     /// Asks for what an ACK needs of both directions of its queue pair.
     #[inline]
     pub fn prefetch_for_ack(&self) {
-        prefetch_from(&self.lane, 4 * 64);
+        prefetch::record_to_write(&self.lane, 4 * 64);
     }
 
     /// Asks for what an ACK, a mark or a CNP needs beyond them.
     #[inline]
     pub fn prefetch_details(&self) {
         self.sending.as_deref().into_iter().for_each(Sending::prefetch_awaited);
-        self.facts.ecn.iter().flat_map(|ecn| [&ecn.ce, &ecn.cnps]).for_each(prefetch);
+        self.facts.ecn.iter().flat_map(|ecn| [&ecn.ce, &ecn.cnps]).for_each(prefetch::value_to_write);
         self.recent.as_deref().into_iter().for_each(Recent::prefetch);
     }
 

@@ -7,7 +7,7 @@ use super::direction::Direction;
 use crate::base::chunked::Chunked;
 use crate::base::time::Nanos;
 
-const BATCH: usize = 1 << 13;
+const BATCH: usize = 1 << 14;
 /// With many flows, this many samples for each direction take less memory than their histograms.
 const PER_DIRECTION: usize = 4;
 /// The rest of a word holds the direction and the kind. 2^43 ns are 2.4 hours.
@@ -36,8 +36,13 @@ impl Latencies {
         }
     }
 
-    pub fn is_full(&self, directions: usize) -> bool {
-        self.0.len() >= BATCH.max(directions * PER_DIRECTION)
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// How many may wait in a shard with this many directions.
+    pub fn room(directions: usize) -> usize {
+        BATCH.max(directions * PER_DIRECTION)
     }
 
     pub fn flush(&mut self, directions: &mut Chunked<Direction>) {

@@ -5,10 +5,11 @@ use super::link::{Inlet, Link, Numbers};
 use super::notices::{Outbox, Steady};
 use super::routing::ShardId;
 use crate::base::limits::SHARDS_PER_POINT;
+use crate::base::prefetch;
 use rayon::prelude::*;
 
 /// A shard's notices are fetched this many before they are taken.
-const LOOK_AHEAD: usize = 4;
+const LOOK_AHEAD: usize = 10;
 /// Frames are merged this many at a time, which stay in the nearest cache.
 const BLOCK: usize = 256;
 
@@ -53,7 +54,7 @@ fn merge(order: &[u8], queues: &mut [Queue<'_>; SHARDS_PER_POINT], merged: &mut 
         let queue = &mut queues[usize::from(*feed) % SHARDS_PER_POINT];
         let left = queue.frames.as_slice();
         // The processor does not follow so many streams by itself.
-        prefetch_index::prefetch_index(left, LOOK_AHEAD);
+        prefetch::to_read(left, LOOK_AHEAD);
         let frame = left.first()?;
         let numbers = queue.numbers.of(frame.lane, frame.flow).or_else(|| frame.has_notice().then_some((0, 0)))?;
         *place = *frame;
@@ -93,7 +94,7 @@ impl FedLink {
                     Some(packet) if packet.has_notice() => {
                         let feed = &mut self.feeds[usize::from(order[at])];
                         let notices = &outboxes[feed.shard].notices[feed.notices_taken..];
-                        prefetch_index::prefetch_index(notices, 2);
+                        prefetch::to_read(notices, 2);
                         self.link.take(&notices[0], &mut feed.inlet);
                         feed.notices_taken += 1;
                     }

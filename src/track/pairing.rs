@@ -5,7 +5,7 @@ use crate::base::addr::{Addr, FlowKey};
 use crate::base::chunked::Chunked;
 use rocescope_parsers::ids::{Psn, Qpn};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::num::NonZeroU16;
 
 /// Unpaired directions are indexed by blocks of 2^10 PSNs, and stay in the last few that they used.
@@ -69,12 +69,14 @@ fn ports_agree(requester: &Direction, responder: &Direction) -> bool {
 
 impl Pairer {
     /// Notes that an unpaired direction has reached the block of `psn`.
-    pub fn enter(&mut self, id: u32, src: Addr, dst: Addr, psn: Psn) {
-        let list = self.unpaired.entry(Place::of(src, dst, psn)).or_default();
-        if list.len() <= MAX_CANDIDATES && !list.contains(&id) {
-            list.push(id);
-        }
-        self.leave(id, Place::of(src, dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
+    pub fn enter(&mut self, id: u32, key: &FlowKey, psn: Psn) {
+        let join = |list: &mut Candidates| list.extend((list.len() <= MAX_CANDIDATES && !list.contains(&id)).then_some(id));
+        self.unpaired.entry(Place::of(key.src, key.dst, psn)).and_modify(join).or_insert_with(|| smallvec![id]);
+    }
+
+    /// Takes it out of the block that `psn` has left too far behind.
+    pub fn leave_old_block(&mut self, id: u32, key: &FlowKey, psn: Psn) {
+        self.leave(id, Place::of(key.src, key.dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
     }
 
     #[inline]

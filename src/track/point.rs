@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 /// A shard's flow is fetched this many before it is merged.
-const LOOK_AHEAD: usize = 4;
+const LOOK_AHEAD: usize = 16;
 
 pub(super) struct Point {
     pub tap: Tap,
@@ -33,8 +33,8 @@ fn merge(mut shards: Vec<std::vec::IntoIter<(u32, Box<FlowFacts>)>>, mut take: i
     while let Some(mut least) = heads.peek_mut() {
         let Reverse((_, at)) = *least;
         shards[at].as_slice().get(LOOK_AHEAD).into_iter().for_each(|(_, later)| {
-            prefetch(&later.key);
-            prefetch(&later.lane);
+            prefetch::value_to_read(&later.key);
+            prefetch::value_to_write(&later.lane);
         });
         shards[at].next().into_iter().for_each(|(own, flow)| take(at, own, flow));
         match head(at, shards[at].as_slice()) {

@@ -1,5 +1,6 @@
 //! The queue pairs of one shard: finds each packet's direction and counts its requests and data.
 
+mod finish;
 mod lookup;
 mod memory;
 mod oddities;
@@ -22,20 +23,18 @@ use super::storage::Storage;
 use crate::base::budgets::Budgets;
 use crate::base::chunked::Chunked;
 use crate::base::frame::FrameRef;
-use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::rate::FRAME_OVERHEAD;
 use crate::base::series::{Series, Volume};
 use crate::base::time::Nanos;
 use crate::decode::{Icrc, Rdma};
 use crate::ingest::Arrival;
-use crate::observations::{Answers, FlowFacts, PacketKind, Sample, Station};
+use crate::observations::{PacketKind, Sample, Station};
 pub(super) use lookup::{BLOCK, LOOK_AHEAD};
 pub(super) use memory::Usage;
 use rocescope_parsers::opcode::{Layout, Operation, Service};
 use rocescope_parsers::transport::{Bth, Verdict, aeth, extensions};
 use rustc_hash::FxHashMap;
-use std::mem::take;
 use std::num::NonZeroU16;
 
 /// NICs pace CNPs at 4 to 64 us. A mark later than this after a CNP should get the next at once.
@@ -383,7 +382,10 @@ impl QueuePairs {
         let (direction, block) = (&mut self.directions[id as usize], Some(Block::of(packet.psn)));
         if direction.seeks_peer() && direction.block != block && service.is_reliable() {
             direction.block = block;
-            self.pairer.enter(id, direction.facts.key.src, direction.facts.key.dst, packet.psn);
+            self.pairer.enter(id, &direction.facts.key, packet.psn);
+            if direction.packets() > 0 {
+                self.pairer.leave_old_block(id, &direction.facts.key, packet.psn);
+            }
         }
         novelty
     }
@@ -450,25 +452,5 @@ impl QueuePairs {
             _ => {}
         }
         Novelty::New
-    }
-
-    /// Each flow with its number in this shard, in the order of the keys. A direction with nothing but management packets is none.
-    pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
-        self.latencies.flush(&mut self.directions);
-        (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
-        let of = |(direction, id): (&mut Direction, u32)| ((direction.facts.key, id), direction.cursor.total());
-        let (mut order, totals): (Vec<_>, _) = self.directions.iter_mut().zip(0..).map(of).unzip();
-        order.sort_unstable();
-        let mut bins = self.series.finish(totals, order.iter().map(|(_, id)| *id as usize), last);
-        // The later stages go through the flows in this order many times, and so find each in memory after the one before.
-        let flow = |(nth, &(_, id)): (usize, &(_, u32))| {
-            let upcoming = |steps: usize| order.get(nth + steps).map(|(_, id)| &self.directions[*id as usize]);
-            upcoming(LOOK_AHEAD).into_iter().for_each(Direction::prefetch_all);
-            upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_sending);
-            let facts = FlowFacts { bins: take(&mut bins[id as usize]), ..self.directions[id as usize].finish(last) };
-            let Answers { acks, naks, rnr_naks, cnps } = facts.answers;
-            (facts.is_flow() || acks + naks + rnr_naks + cnps > 0).then(|| (id, Box::new(facts)))
-        };
-        order.iter().enumerate().filter_map(flow).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::base::index;
 use crate::base::limits::SHARDS_PER_POINT;
+use crate::base::prefetch;
 use crate::base::time::{Nanos, Window};
 use crate::decode::Brief;
 use crate::ingest::{Reader, Round};
@@ -10,6 +11,8 @@ use crate::ingest::{Reader, Round};
 const PAIRS_PER_DEAL: usize = 16;
 /// Host pairs whose hashes meet in a bucket count as one.
 const BUCKETS: usize = 1024;
+/// A place in an inbox is taken back from the core that read it this many briefs before it is filled.
+const LOOK_AHEAD: usize = 10;
 
 /// A shard's index among those of all points that are read together.
 pub(super) type ShardId = u32;
@@ -60,7 +63,7 @@ impl PointRoutes {
         for (brief, shard) in briefs.iter().zip(&mut order[start..]) {
             *shard = by_bucket[bucket(brief)];
             let Some(inbox) = inboxes.get_mut(*shard as usize) else { break };
-            prefetch_index::prefetch_index(&*inbox, inbox.len() + 3);
+            prefetch::to_write(inbox, inbox.len() + LOOK_AHEAD);
             // With room for sure, the brief is copied once and not by way of the stack.
             if inbox.len() == inbox.capacity() {
                 break;

@@ -2,7 +2,7 @@
 
 use super::psn::Position;
 use crate::base::frame::FrameRef;
-use crate::base::prefetch_from;
+use crate::base::prefetch;
 use crate::base::slim::Slim;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{Sent, SentFacts};
@@ -59,12 +59,20 @@ impl Sending {
 
     #[inline]
     pub fn prefetch(&self) {
-        prefetch_from(&self.begun[0], size_of::<Self>());
+        prefetch::record_to_write(&self.begun[0], size_of::<Self>());
     }
 
     #[inline]
     pub fn prefetch_awaited(&self) {
-        prefetch_from(&self.begun[0], std::mem::offset_of!(Self, facts));
+        prefetch::record_to_write(&self.begun[0], std::mem::offset_of!(Self, facts));
+    }
+
+    /// Asks for its lists, which its first ACK or the end of the capture frees or grows.
+    #[inline]
+    pub fn prefetch_lists(&self) {
+        prefetch::to_read(&self.size_records, 0);
+        prefetch::to_read(&self.facts.asked.0, 0);
+        prefetch::to_write(&self.facts.bursts, 0);
     }
 
     /// Counts the first or last packet of a message. Those of one packet count in the facts at once.

@@ -10,6 +10,7 @@ use super::storage::Storage;
 use super::switch::Switch;
 use super::unread::Tally;
 use crate::base::budgets::Budgets;
+use crate::base::prefetch;
 use crate::base::rate::FRAME_OVERHEAD;
 use crate::decode::{Body, Brief, Network, Packet, Rdma, Unread};
 use crate::ingest::{Arrival, Round};
@@ -53,17 +54,20 @@ impl Shard {
         self.counts.rdma + self.counts.pfc + self.counts.pause + self.counts.malformed > 0 || self.storage.has_calls()
     }
 
-    /// Tracks its part of a round.
-    pub fn track(&mut self, round: &Round, inbox: &[Brief], outbox: &mut Outbox) {
+    /// Tracks its part of a round. Meanwhile it fetches `next_inbox`, which another core filled and this one will probably get.
+    pub fn track(&mut self, round: &Round, inbox: &[Brief], next_inbox: &[Brief], outbox: &mut Outbox) {
         outbox.notices.clear();
         // All are overwritten.
         outbox.steady.resize(inbox.len(), Steady::SEE_NOTICE);
         let mut guesses = [0; BLOCK + LOOK_AHEAD];
-        for (briefs, steady) in inbox.chunks(BLOCK).zip(outbox.steady.chunks_mut(BLOCK)) {
+        let later_blocks = inbox.chunks(BLOCK).skip(1).chain([next_inbox]);
+        for ((briefs, later), steady) in inbox.chunks(BLOCK).zip(later_blocks).zip(outbox.steady.chunks_mut(BLOCK)) {
             self.queue_pairs.guess(round, briefs, &mut guesses);
             let mut at = 0;
             loop {
+                let start = at;
                 at += self.queue_pairs.take_while_steady(round, &briefs[at..], &guesses[at..], &self.lanes, &mut steady[at..]);
+                (start..later.len().min(at + 1)).for_each(|nth| prefetch::to_read(later, nth));
                 let Some(brief) = briefs.get(at) else { break };
                 let event = &mut outbox.notices.push_mut(Notice { frame: round.frame(brief), event: Event::Nothing }).event;
                 if !self.queue_pairs.take_plain(round, brief, &self.lanes, &mut self.counts, event) {

@@ -56,9 +56,10 @@ impl<'a> Shards<'a> {
     }
 
     fn take_turn(&mut self, newcomers: bool, routed: &Routed, outboxes: &mut [Outbox]) {
-        let all = self.members.par_iter_mut().zip(&routed.inboxes).zip(outboxes);
-        all.filter(|((member, inbox), _)| member.is_newcomer == newcomers && !inbox.is_empty())
-            .for_each(|((member, inbox), outbox)| member.shard.track(&routed.round, inbox, outbox));
+        let inbox = |at: usize| routed.inboxes.get(at).map_or(&[][..], Vec::as_slice);
+        let all = self.members.par_iter_mut().zip(outboxes).enumerate();
+        all.filter(|(at, (member, _))| member.is_newcomer == newcomers && !inbox(*at).is_empty())
+            .for_each(|(at, (member, outbox))| member.shard.track(&routed.round, inbox(at), inbox(at + 1), outbox));
         self.pool();
     }
 
@@ -81,6 +82,9 @@ impl<'a> Shards<'a> {
                 widen_together(&mut own.map(|member| &mut member.shard.queue_pairs.series).collect::<Vec<_>>(), room);
             }
         }
+        // All shards of a point do this at once, since one alone would keep the other threads waiting.
+        let due = self.members.iter_mut().filter(|member| points[member.point].queue_pairs.latencies_are_due());
+        due.collect::<Vec<_>>().into_par_iter().for_each(|member| member.shard.queue_pairs.flush_latencies());
         for Member { point, shard, .. } in &mut self.members {
             let all = points[*point];
             shard.queue_pairs.fit_into(all.queue_pairs, self.budgets);

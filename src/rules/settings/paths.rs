@@ -18,8 +18,8 @@ pub(super) fn no_entropy(fabric: &Fabric) -> Option<Draft> {
     let (port, mut flows) = (|flow: &Flow| flow.fullest().facts.src_port, Vec::new());
     for between in fabric.flows.by_host_pair() {
         let routable = between.iter().filter(|flow| flow.has_data && flow.fullest().facts.network == Network::Ip);
-        let ports = routable.clone().map(port);
-        if ports.clone().count() >= SAME_PORT_PAIRS && ports.clone().min() == ports.max() {
+        let first_port = routable.clone().next().map(port);
+        if routable.clone().all(|flow| Some(port(flow)) == first_port) && routable.clone().count() >= SAME_PORT_PAIRS {
             flows.extend(routable);
         }
     }

@@ -1,12 +1,12 @@
 //! Finds, packet by packet, the spells in which a link direction runs at line rate, and counts each flow's share.
 
 use crate::base::index;
+use crate::base::prefetch;
 use crate::base::rate::BitRate;
 use crate::base::time::{Nanos, Window};
 use crate::observations::{
     FULL_SHARE, FlowShare, FullSpell, FullSpells, PacketRecord, SHORTEST_SPELL, SPELL_SLACK, spell_weight,
 };
-use prefetch_index::prefetch_index;
 
 /// A flow that sent less than this part of what the largest did is no culprit, and gets no row.
 const TINY_SHARE: u64 = 256;
@@ -78,8 +78,8 @@ impl Level {
 struct Meter {
     level: Level,
     shares: Vec<FlowShare>,
-    /// Tells this spell from all others at the point.
-    serial: u32,
+    /// The cursor of its first share. The numbers of earlier spells' shares lie before it, so their cursors lead nowhere.
+    first_share: ShareCursor,
 }
 
 impl Meter {
@@ -101,16 +101,16 @@ impl Meter {
         let mut at = 0;
         while at < count {
             // These stay in registers until a share is added.
-            let (shares, known, serial) = (&mut self.shares[..], &cursors[..], self.serial);
+            let (shares, known, first) = (&mut self.shares[..], &cursors[..], self.first_share);
+            let place_of = |packet: &PacketRecord| known.get(packet.flow as usize).map(|own| own.wrapping_sub(first) as usize);
             for packet in &packets[at..count] {
                 if IS_FAR && let Some([soon, .., later]) = packets[at..].get(LOOK_AHEAD..2 * LOOK_AHEAD) {
-                    prefetch_index(known, later.flow as usize);
-                    let place = known.get(soon.flow as usize).map_or(0, |cursor| cursor.at * u32::from(cursor.serial == serial));
-                    prefetch_index(&*shares, place as usize);
+                    prefetch::to_write(known, later.flow as usize);
+                    prefetch::to_write(shares, place_of(soon).map_or(0, |place| place.min(shares.len())));
                 }
                 if packet.kind.is_data() {
-                    let cursor = known.get(packet.flow as usize).filter(|cursor| cursor.serial == serial);
-                    let Some(share) = cursor.and_then(|cursor| shares.get_mut(cursor.at as usize)) else { break };
+                    let share = place_of(packet).and_then(|place| shares.get_mut(place));
+                    let Some(share) = share.filter(|share| share.flow == packet.flow) else { break };
                     share.wire += u64::from(packet.wire);
                     if packet.ce() {
                         share.ce = share.ce.saturating_add(1);
@@ -125,14 +125,18 @@ impl Meter {
         }
     }
 
+    fn next_share(&self) -> ShareCursor {
+        self.first_share.wrapping_add(index(self.shares.len()))
+    }
+
     /// Takes a flow's first packet of the spell.
     #[inline(always)]
     fn add_share(&mut self, cursors: &mut Vec<ShareCursor>, packet: &PacketRecord) {
         if cursors.len() <= packet.flow as usize {
             cursors.resize(packet.flow as usize + 1, ShareCursor::default());
         }
-        cursors[packet.flow as usize] = ShareCursor { serial: self.serial, at: index(self.shares.len()) };
-        prefetch_index(&self.shares, self.shares.len() + LOOK_AHEAD);
+        cursors[packet.flow as usize] = self.next_share();
+        prefetch::to_write(&self.shares, self.shares.len() + LOOK_AHEAD);
         self.shares.push(FlowShare {
             flow: packet.flow,
             wire: packet.wire.into(),
@@ -142,12 +146,8 @@ impl Meter {
     }
 }
 
-/// Where a flow's share of a spell is.
-#[derive(Clone, Copy, Default)]
-struct ShareCursor {
-    serial: u32,
-    at: u32,
-}
+/// The number of a flow's latest share among all that its meter has had. It may be stale, so the share's flow is compared too.
+type ShareCursor = u32;
 
 #[derive(Default)]
 pub(super) struct SpellFinder {
@@ -155,7 +155,6 @@ pub(super) struct SpellFinder {
     meters: Vec<Meter>,
     /// By flow.
     cursors: Vec<ShareCursor>,
-    serial: u32,
     pace: Pace,
     found: FullSpells,
     rows: usize,
@@ -207,12 +206,12 @@ impl SpellFinder {
             self.meters.push(Meter { level: Level { previous: Nanos::EARLIEST, ..Level::default() }, ..Meter::default() });
             self.unlisted.push(Nanos::ZERO);
         }
+        let first_share = self.meters[direction as usize].next_share();
         if self.meters[direction as usize].level.window.len() >= SHORTEST_SPELL {
             self.keep(direction);
         }
         let meter = &mut self.meters[direction as usize];
-        self.serial = self.serial.wrapping_add(1).max(1);
-        (meter.serial, meter.level) = (self.serial, Level { window: Window::at(now), wire: 0, previous: now, deficit: 0 });
+        (meter.first_share, meter.level) = (first_share, Level { window: Window::at(now), wire: 0, previous: now, deficit: 0 });
         meter.shares.clear();
     }
 

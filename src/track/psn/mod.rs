@@ -120,6 +120,11 @@ impl PsnSpace {
         self.ring.prefetch(self.next);
     }
 
+    #[inline]
+    pub fn prefetch_start(&self) {
+        self.ring.prefetch(0);
+    }
+
     pub fn next(&self) -> Position {
         self.next
     }

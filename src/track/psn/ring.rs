@@ -1,6 +1,7 @@
 //! The latest packets of a PSN space, eight bytes each.
 
 use super::{Position, Transmission};
+use crate::base::prefetch;
 use crate::base::time::Nanos;
 
 const SMALLEST: usize = 16;
@@ -80,7 +81,7 @@ impl Ring {
 
     #[inline]
     pub fn prefetch(&self, position: Position) {
-        prefetch_index::prefetch_index(&self.0, self.place(position));
+        prefetch::to_write(&self.0, self.place(position));
     }
 
     pub fn set(&mut self, position: Position, next: Position, slot: Slot) {

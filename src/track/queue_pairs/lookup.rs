@@ -79,11 +79,12 @@ impl QueuePairs {
         let requester = |place: &Place| self.directions.get(*self.pairer.unpaired_at(*place).first()? as usize);
         let requesters: SmallVec<[&Direction; 64]> = places.iter().filter_map(requester).collect();
         requesters.iter().for_each(|requester| requester.prefetch_all());
-        for requester in requesters {
+        for requester in &requesters {
             requester.prefetch_sending();
             requester.requests.prefetch();
             self.series.prefetch(&requester.cursor);
         }
+        requesters.into_iter().for_each(Direction::prefetch_lists);
     }
 
     /// The direction that each packet of a block probably has, and enough more to look ahead from the last.

@@ -6,6 +6,7 @@ use crate::base::limits::DIRECTIONS_PER_POINT;
 
 use crate::base::time::Nanos;
 use crate::track::copies::Copies;
+use crate::track::latencies::Latencies;
 
 /// An idle queue pair then gives up what it needs to time messages.
 const RETIRE_AFTER: Nanos = Nanos::secs(10);
@@ -19,12 +20,22 @@ pub struct Usage {
     pub directions: usize,
     bursts: usize,
     copies: Copies,
+    waiting_latencies: usize,
+    room_for_latencies: usize,
+}
+
+impl Usage {
+    pub fn latencies_are_due(&self) -> bool {
+        self.waiting_latencies >= self.room_for_latencies
+    }
 }
 
 impl std::ops::AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.directions += other.directions;
         self.bursts += other.bursts;
+        self.waiting_latencies += other.waiting_latencies;
+        self.room_for_latencies += other.room_for_latencies;
         self.copies.count += other.copies.count;
         self.copies.originals += other.copies.originals;
     }
@@ -32,7 +43,17 @@ impl std::ops::AddAssign for Usage {
 
 impl QueuePairs {
     pub fn usage(&self) -> Usage {
-        Usage { directions: self.directions.len(), bursts: self.burst_room.used, copies: self.copies }
+        Usage {
+            directions: self.directions.len(),
+            bursts: self.burst_room.used,
+            copies: self.copies,
+            waiting_latencies: self.latencies.len(),
+            room_for_latencies: Latencies::room(self.directions.len()),
+        }
+    }
+
+    pub fn flush_latencies(&mut self) {
+        self.latencies.flush(&mut self.directions);
     }
 
     /// Each shard may take all that is left, so a point can overshoot by what one round adds.

@@ -20,7 +20,8 @@ impl QueuePairs {
         // The answers to its latest requests have to find it again.
         if let Some(latest) = other.requests.latest().filter(|_| other.facts.service.is_reliable()) {
             other.block = Some(Block::of(latest));
-            self.pairer.enter(peer, other.facts.key.src, other.facts.key.dst, latest);
+            self.pairer.enter(peer, &other.facts.key, latest);
+            self.pairer.leave_old_block(peer, &other.facts.key, latest);
         }
     }
 

@@ -17,9 +17,6 @@ const BACKLOG: usize = 32;
 
 impl QueuePairs {
     fn acknowledged(&mut self, requester: u32, position: Position, now: Nanos) -> Option<Nanos> {
-        if self.latencies.is_full(self.directions.len()) {
-            self.latencies.flush(&mut self.directions);
-        }
         self.directions[requester as usize]
             .acknowledged(position, now, |time| self.latencies.add(requester, Latency::Completion, time))
     }

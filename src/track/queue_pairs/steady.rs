@@ -6,6 +6,7 @@ use super::QueuePairs;
 use super::lookup::{FAR_DIRECTIONS, LOOK_AHEAD};
 use crate::base::chunked::Chunked;
 use crate::base::frame::FrameRef;
+use crate::base::prefetch;
 use crate::base::series::{Series, Volume};
 use crate::decode::{Brief, Plain};
 use crate::ingest::Round;
@@ -190,7 +191,7 @@ impl ShortWay<'_> {
             let Some(write) = unmarked_write(brief) else { return at };
             directions.look_ahead(guesses);
             let Some(direction) = directions.guessed(flow).filter(|direction| direction.expects(brief, write)) else { return at };
-            prefetch_index::prefetch_index(&*steady, at + LOOK_AHEAD);
+            prefetch::to_write(steady, at + 2 * LOOK_AHEAD);
             self.take(direction, flow, brief, write, false, &mut steady[at]);
         }
         count

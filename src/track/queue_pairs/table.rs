@@ -2,6 +2,8 @@
 //!
 //! A general hash table takes twice the instructions and twice the cache misses, and every packet pays them.
 
+use crate::base::prefetch;
+
 /// A direction's index below some bits of its hash. One word keeps the table in the cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Entry(u32);
@@ -68,7 +70,7 @@ impl Table {
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        prefetch_index::prefetch_index(&self.0, self.place(hash));
+        prefetch::to_read(&self.0, self.place(hash));
     }
 
     /// For each hash, the direction that probably has it, or an index that none has.

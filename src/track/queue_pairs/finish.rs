@@ -1,0 +1,61 @@
+//! Turns a shard's directions into the facts of its flows, when the capture has ended.
+
+use super::{LOOK_AHEAD, QueuePairs};
+use crate::base::addr::{Addr, FlowKey};
+use crate::base::index;
+use crate::base::time::Nanos;
+use crate::observations::{Answers, FlowFacts};
+use crate::track::direction::Direction;
+use rustc_hash::FxHashMap;
+use std::mem::take;
+
+/// The keys' numbers, in the order of the keys. Many share their hosts, which are then compared only once.
+fn in_order(keys: impl Iterator<Item = FlowKey>) -> Vec<u32> {
+    let mut by_hosts = FxHashMap::<(Addr, Addr), Vec<u64>>::default();
+    for (id, key) in (0..).zip(keys) {
+        by_hosts.entry((key.src, key.dst)).or_default().push(u64::from(key.dst_qpn.0) << u32::BITS | id);
+    }
+    let mut by_hosts = Vec::from_iter(by_hosts);
+    by_hosts.sort_unstable_by_key(|(hosts, _)| *hosts);
+    by_hosts.iter_mut().for_each(|(_, alike)| alike.sort_unstable());
+    by_hosts.into_iter().flat_map(|(_, alike)| alike).map(|qpn_and_id| qpn_and_id as u32).collect()
+}
+
+impl QueuePairs {
+    /// Each flow with its number in this shard, in the order of the keys. A direction with nothing but management packets is none.
+    pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
+        self.flush_latencies();
+        (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
+        let order = in_order(self.directions.iter().map(|direction| direction.facts.key));
+        let totals = self.directions.iter().map(|direction| direction.cursor.total()).collect();
+        let mut bins = self.series.finish(totals, order.iter().map(|id| *id as usize), last);
+        // The later stages go through the flows in this order many times, and so find each in memory after the one before.
+        let flow = |(nth, &id): (usize, &u32)| {
+            let upcoming = |steps: usize| order.get(nth + steps).map(|id| &self.directions[*id as usize]);
+            upcoming(LOOK_AHEAD).into_iter().for_each(Direction::prefetch_all);
+            upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_for_finish);
+            upcoming(LOOK_AHEAD / 4).into_iter().for_each(Direction::prefetch_lists);
+            let facts = FlowFacts { bins: take(&mut bins[id as usize]), ..self.directions[id as usize].finish(last) };
+            let Answers { acks, naks, rnr_naks, cnps } = facts.answers;
+            (facts.is_flow() || acks + naks + rnr_naks + cnps > 0).then(|| (id, Box::new(facts)))
+        };
+        order.iter().enumerate().filter_map(flow).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use rocescope_parsers::ids::Qpn;
+
+    proptest! {
+        #[test]
+        fn the_order_is_that_of_a_stable_sort(keys in prop::collection::vec((0..3u8, 0..3u8, prop_oneof![0..3u32, 0..1u32 << 24]), 0..60)) {
+            let key = |(src, dst, qpn)| FlowKey { src: Addr::v4([src; 4]), dst: Addr::v4([dst; 4]), dst_qpn: Qpn(qpn) };
+            let mut expected: Vec<u32> = (0..index(keys.len())).collect();
+            expected.sort_by_key(|id| key(keys[*id as usize]));
+            prop_assert_eq!(in_order(keys.into_iter().map(key)), expected);
+        }
+    }
+}
