@@ -192,8 +192,11 @@ impl Taps {
             return visit(tap, briefs);
         }
         for brief in briefs {
-            if let Some((tap, time)) = self.place_one(batch, brief) {
-                visit(tap, &[Brief { time, ..*brief }]);
+            match self.place_one(batch, brief) {
+                // Reading a copy that was just made would stall the processor.
+                Some((tap, time)) if time == brief.time => visit(tap, std::slice::from_ref(brief)),
+                Some((tap, time)) => visit(tap, &[Brief { time, ..*brief }]),
+                None => {}
             }
         }
     }
@@ -215,23 +218,27 @@ impl Taps {
         self.current.1.extend(self.files.get(&file).into_iter().flatten().map(|(tap, _)| *tap));
     }
 
-    fn session(&mut self, session: Session) -> usize {
-        self.by_session.get(&session).copied().unwrap_or_else(|| {
-            let tap = self.add(match session {
-                Session::Erspan { source, id } => format!("erspan:{source}:{id}"),
-                Session::Gre { source, key: None } => format!("gre:{source}"),
-                Session::Gre { source, key: Some(key) } => format!("gre:{source}:{key}"),
-                Session::Sflow { agent, port } => format!("sflow:{agent}:{port}"),
-                Session::Switch { agent } => format!("sflow:{agent}"),
-            });
-            if tap < self.list.len() {
-                self.by_session.insert(session, tap);
-                if let Session::Erspan { source, .. } = session {
-                    self.list[tap].first_of_switch = Some(*self.by_switch.entry(source).or_insert(tap));
-                }
+    #[inline(always)]
+    fn session(&mut self, session: &Session) -> usize {
+        self.by_session.get(session).copied().unwrap_or_else(|| self.add_session(*session))
+    }
+
+    #[cold]
+    fn add_session(&mut self, session: Session) -> usize {
+        let tap = self.add(match session {
+            Session::Erspan { source, id } => format!("erspan:{source}:{id}"),
+            Session::Gre { source, key: None } => format!("gre:{source}"),
+            Session::Gre { source, key: Some(key) } => format!("gre:{source}:{key}"),
+            Session::Sflow { agent, port } => format!("sflow:{agent}:{port}"),
+            Session::Switch { agent } => format!("sflow:{agent}"),
+        });
+        if tap < self.list.len() {
+            self.by_session.insert(session, tap);
+            if let Session::Erspan { source, .. } = session {
+                self.list[tap].first_of_switch = Some(*self.by_switch.entry(source).or_insert(tap));
             }
-            tap
-        })
+        }
+        tap
     }
 
     /// Some switches number each session's packets, and others all of them together.
@@ -244,7 +251,7 @@ impl Taps {
     #[inline(never)]
     fn unwrap(&mut self, interface: usize, wrapper: &Wrapper, frame: FrameRef) -> Option<(usize, Nanos)> {
         let mut at = interface;
-        if let Some(session) = wrapper.session {
+        if let Some(session) = &wrapper.session {
             self.list.get_mut(interface)?.carrier = true;
             at = Some(self.session(session)).filter(|at| *at < self.list.len())?;
             match wrapper.sequence.map(|number| self.sequence_gap(at, number)) {

@@ -12,7 +12,9 @@ const PAIRS_PER_DEAL: usize = 16;
 /// Host pairs whose hashes meet in a bucket count as one.
 const BUCKETS: usize = 1024;
 /// A place in an inbox is taken back from the core that read it this many briefs before it is filled.
+/// Among the inboxes of several points, each has few briefs and waits long for the next.
 const LOOK_AHEAD: usize = 10;
+const LOOK_AHEAD_AMONG_MANY: usize = 2;
 
 /// A shard's index among those of all points that are read together.
 pub(super) type ShardId = u32;
@@ -54,16 +56,41 @@ impl PointRoutes {
         Self { by_bucket: Box::new([UNDEALT; BUCKETS]), dealt: 0, shards: Vec::new(), cuts: Cuts::default() }
     }
 
+    /// Puts each brief in its shard's inbox, and calls `announce_shard` for each inbox that it adds.
+    #[inline(always)]
+    fn route(
+        &mut self,
+        mut briefs: &[Brief],
+        batch: u32,
+        inboxes: &mut Vec<Vec<Brief>>,
+        order: &mut Vec<ShardId>,
+        mut announce_shard: impl FnMut(),
+    ) {
+        while let left @ [next, ..] = &briefs[self.route_while_room(briefs, batch, inboxes, order)..] {
+            briefs = left;
+            if let Some(full) = inboxes.get_mut(self.by_bucket[bucket(next)] as usize) {
+                full.reserve(1);
+                continue;
+            }
+            self.deal(bucket(next), || {
+                announce_shard();
+                inboxes.push(Vec::new());
+                index(inboxes.len() - 1)
+            });
+        }
+    }
+
     /// Returns how many briefs came before one whose hosts have no shard yet or whose inbox is full.
     #[inline(always)]
     fn route_while_room(&mut self, briefs: &[Brief], batch: u32, inboxes: &mut [Vec<Brief>], order: &mut Vec<ShardId>) -> usize {
         let (start, by_bucket) = (order.len(), &*self.by_bucket);
         order.resize(start + briefs.len(), UNDEALT);
+        let look_ahead = if inboxes.len() > 2 * SHARDS_PER_POINT { LOOK_AHEAD_AMONG_MANY } else { LOOK_AHEAD };
         let mut routed = 0;
         for (brief, shard) in briefs.iter().zip(&mut order[start..]) {
             *shard = by_bucket[bucket(brief)];
             let Some(inbox) = inboxes.get_mut(*shard as usize) else { break };
-            prefetch::to_write(inbox, inbox.len() + LOOK_AHEAD);
+            prefetch::to_write(inbox, inbox.len() + look_ahead);
             // With room for sure, the brief is copied once and not by way of the stack.
             if inbox.len() == inbox.capacity() {
                 break;
@@ -122,25 +149,12 @@ impl Router {
                 self.points.resize_with(point + 1, PointRoutes::new);
             }
             let routes = &mut self.points[point];
-            let mut route = |mut briefs: &[Brief]| {
-                while let left @ [next, ..] = &briefs[routes.route_while_room(briefs, batch, inboxes, order)..] {
-                    briefs = left;
-                    if let Some(full) = inboxes.get_mut(routes.by_bucket[bucket(next)] as usize) {
-                        full.reserve(1);
-                        continue;
-                    }
-                    routes.deal(bucket(next), || {
-                        self.new_shards.push(point);
-                        inboxes.push(Vec::new());
-                        index(inboxes.len() - 1)
-                    });
-                }
-            };
+            let new_shards = &mut self.new_shards;
             if self.range == Window::ALL {
-                return route(briefs);
+                return routes.route(briefs, batch, inboxes, order, || new_shards.push(point));
             }
             let is_left_out = |brief: &Brief| !self.range.contains(brief.time);
-            briefs.split(is_left_out).for_each(route);
+            briefs.split(is_left_out).for_each(|briefs| routes.route(briefs, batch, inboxes, order, || new_shards.push(point)));
             let left_out = briefs.iter().filter(|brief| is_left_out(brief)).map(|brief| brief.time);
             routes.cuts.left_out_since = left_out.chain(routes.cuts.left_out_since).min();
         });

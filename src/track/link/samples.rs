@@ -28,9 +28,16 @@ impl Samples {
         rarity >= self.least_rarity
     }
 
-    #[inline(never)]
+    #[inline]
     pub fn keep(&mut self, rarity: u8, sample: Sample) {
         self.kept.push((rarity, sample));
+        if self.kept.len() > self.capacity {
+            self.thin();
+        }
+    }
+
+    #[cold]
+    fn thin(&mut self) {
         while self.kept.len() > self.capacity {
             self.least_rarity += 1;
             self.kept.retain(|(rarity, _)| *rarity >= self.least_rarity);
