@@ -5,7 +5,7 @@
 use std::slice::from_ref;
 
 const NEAREST_CACHE: i32 = 0;
-const LINE_BYTES: usize = 64;
+pub const LINE_BYTES: usize = 64;
 
 #[inline(always)]
 pub fn to_read<T>(list: &[T], at: usize) {

@@ -127,6 +127,7 @@ impl Direction {
         self.cursor.total().packets
     }
 
+    /// Asks for the line that leads to its boxed parts.
     #[inline]
     pub fn prefetch_pointers(&self) {
         prefetch::value_to_write(&self.sending);
@@ -164,7 +165,7 @@ impl Direction {
     /// Asks for what an ACK needs of both directions of its queue pair.
     #[inline]
     pub fn prefetch_for_ack(&self) {
-        prefetch::record_to_write(&self.lane, 4 * 64);
+        prefetch::record_to_write(&self.lane, 4 * prefetch::LINE_BYTES);
     }
 
     /// Asks for what an ACK, a mark or a CNP needs beyond them.
@@ -343,7 +344,8 @@ impl Direction {
         let ask =
             self.sending.as_ref().map(|sending| sending.last_ask).filter(|ask| ask.id.number() > 0 && ask.time == self.last_data);
         let is_overdue = packets > 0 && self.peer.is_some() && end - self.last_data >= OVERDUE;
-        if let Some(frame) = refusal.or(ask).filter(|_| is_overdue) {
+        // The answers to a later job may have passed without being paired with it.
+        if let Some(frame) = refusal.or(ask.filter(|_| !self.may_have_new_peer)).filter(|_| is_overdue) {
             let messages = self.sending.as_ref().map_or(0, |sending| sending.awaited_messages());
             let unacked = Unacked { since: self.last_data, packets, messages, was_refused: refusal.is_some(), frame };
             self.facts.trouble_mut().unacked = Some(unacked);

@@ -40,7 +40,7 @@ impl Latencies {
         self.0.len()
     }
 
-    /// How many may wait in a shard with this many directions.
+    /// What a shard with this many directions adds to the room that all of its point share.
     pub fn room(directions: usize) -> usize {
         BATCH.max(directions * PER_DIRECTION)
     }
@@ -54,5 +54,7 @@ impl Latencies {
                 .add_sorted(same, |word| word & VALUE_MASK);
         }
         self.0.clear();
+        // A busy shard may have taken the others' room too.
+        self.0.shrink_to(2 * Self::room(directions.len()));
     }
 }

@@ -16,8 +16,8 @@ const MAX_CANDIDATES: usize = 256;
 /// How far an ACK may stand before its data, or beyond what the capture kept.
 const MAX_LEAD: i64 = 64;
 
-/// ACKs that must have run ahead of the one candidate's data before that is put down to the stamps.
-const LEADING_ACKS: usize = 3;
+/// This many ACKs that found no place speak for their one candidate, though they ran ahead of its data or part it from a partner.
+const CONVINCING_ACKS: usize = 3;
 
 /// What a response says about the request that it answers.
 #[derive(Clone, Copy)]
@@ -134,8 +134,10 @@ impl Pairer {
         let has_no_partner = |id: &u32| directions[*id as usize].peer.is_none();
         let is_any_free = near.iter().any(has_no_partner);
         near.retain(|id| has_no_partner(id) || !is_any_free && directions[*id as usize].requests.awaits(psn));
-        let has_led_before = responder.rare.as_ref().is_some_and(|rare| rare.backlog.len() + 1 >= LEADING_ACKS);
-        let is_sent = |id: u32| lead(&id) == Some(0) || response.is_read || has_led_before;
+        // A READ response fits only where READs were asked for, so one is enough.
+        let is_convincing =
+            response.is_read || responder.rare.as_ref().is_some_and(|rare| rare.backlog.len() + 1 >= CONVINCING_ACKS);
+        let is_sent = |id: u32| lead(&id) == Some(0) || is_convincing;
         let mut fitting: Candidates = near.iter().copied().filter(|id| near.len() == 1 || lead(id) == Some(0)).collect();
         if fitting.iter().any(|id| earlier.contains(id)) {
             fitting.retain(|id| earlier.contains(id));
@@ -151,7 +153,11 @@ impl Pairer {
             _ => None,
         };
         *earlier = fitting;
-        // One that has a partner is given up only after several answers, in which time that partner would have answered.
-        chosen.filter(|id| has_no_partner(id) || has_led_before)
+        // A pair is parted only after several answers, since one may fit elsewhere only because the mirror dropped a request.
+        let may_answer_its_partner = responder.peer.is_some_and(|partner| {
+            let partner = &directions[partner as usize];
+            partner.requests.latest().is_none() || partner.may_have_new_peer
+        });
+        chosen.filter(|id| has_no_partner(id) && !may_answer_its_partner || is_convincing)
     }
 }

@@ -383,6 +383,7 @@ impl QueuePairs {
         if direction.seeks_peer() && direction.block != block && service.is_reliable() {
             direction.block = block;
             self.pairer.enter(id, &direction.facts.key, packet.psn);
+            // A first packet has no old block to leave.
             if direction.packets() > 0 {
                 self.pairer.leave_old_block(id, &direction.facts.key, packet.psn);
             }

@@ -11,9 +11,9 @@ use crate::ingest::{Reader, Round};
 const PAIRS_PER_DEAL: usize = 16;
 /// Host pairs whose hashes meet in a bucket count as one.
 const BUCKETS: usize = 1024;
-/// A place in an inbox is taken back from the core that read it this many briefs before it is filled.
-/// Among the inboxes of several points, each has few briefs and waits long for the next.
+/// A place in an inbox is fetched this many briefs before it is filled, since another core has read it last.
 const LOOK_AHEAD: usize = 10;
+/// Among the inboxes of several points, each has few briefs and waits long for the next.
 const LOOK_AHEAD_AMONG_MANY: usize = 2;
 
 /// A shard's index among those of all points that are read together.

@@ -142,6 +142,57 @@ fn a_later_job_with_a_near_psn_and_another_partner_is_answered() {
     }
 }
 
+/// Sixty requests, each answered: WRITEs, or READs of one packet.
+fn job(capture: &mut Capture, qp: Qp, ns: u64, psn: u32, is_reading: bool) {
+    if !is_reading {
+        writes(capture, qp, ns, psn, 60);
+        return;
+    }
+    for (nth, psn) in (0..60).zip(psn..) {
+        capture.put(ns + nth * 10 * US, &qp.read(psn, 9, 1024));
+        capture.put(ns + (nth * 10 + 3) * US, &qp.read_response(psn, 1024)[0]);
+    }
+}
+
+#[test]
+fn a_later_job_is_timed_whichever_queue_pair_numbers_it_reuses() {
+    let first = [0, 1].map(|nth| Qp::nth(1, 2, nth));
+    let with_qpns = |qp: Qp, src_qpn, dst_qpn| {
+        let mut later = qp;
+        (later.src.qpn, later.dst.qpn) = (src_qpn, dst_qpn);
+        later
+    };
+    let same_target = first.map(|qp| with_qpns(qp, qp.src.qpn + 100, qp.dst.qpn));
+    let same_source = first.map(|qp| with_qpns(qp, qp.src.qpn, qp.dst.qpn + 100));
+    let crossed = [0, 1].map(|nth| with_qpns(first[nth], first[1 - nth].src.qpn, first[nth].dst.qpn));
+    for later in [same_target, same_source, crossed].into_iter().flat_map(|qps| [qps, qps.map(Qp::back)]) {
+        for is_reading in [false, true] {
+            let mut capture = Capture::new(25);
+            for nth in 0..2 {
+                let (ns, psn) = (u64::from(nth) * 5 * US, nth * 3_000_000);
+                job(&mut capture, first[nth as usize], ns, psn + 500, is_reading);
+                job(&mut capture, later[nth as usize], ns + 5000 * MS, psn + 600_000, is_reading);
+            }
+            writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
+            let (report, times) = (capture.analyze(), if is_reading { "read_latency_ns" } else { "ack_rtt_ns" });
+            report.lacks(&["sender_stalled", "capture_loss", "fabric_loss"]);
+            let samples: u64 = report["flows"].list().iter().filter_map(|flow| flow[times]["samples"].as_u64()).sum();
+            assert_eq!(samples, if is_reading { 4 * 60 } else { 5 * 60 });
+        }
+    }
+}
+
+#[test]
+fn a_later_job_with_too_few_acks_to_be_paired_is_no_stall() {
+    let (mut capture, first) = (Capture::new(25), Qp::new(1, 2));
+    let mut later = first;
+    later.src.qpn += 1;
+    writes(&mut capture, first, 0, 500, 60);
+    writes(&mut capture, later, 5000 * MS, 600_000, 2);
+    writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
+    capture.analyze().lacks(&["sender_stalled"]);
+}
+
 #[test]
 fn a_pair_that_rested_keeps_together_beside_another_from_the_same_psn() {
     for does_its_other_side_resume in [false, true] {

@@ -14,6 +14,7 @@ mod congestion;
 mod decoding;
 mod devices;
 mod digests;
+mod doubling;
 mod files;
 mod flawed_mirrors;
 mod flows;

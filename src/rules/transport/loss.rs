@@ -3,11 +3,12 @@
 use super::{Place, TransportFault, Troubled};
 use crate::base::histogram::Histogram;
 use crate::base::order::Order;
+use crate::base::time::Window;
 use crate::fabric::{Fabric, Flow, PointId, Sighting};
 use crate::model::{Confidence, Kind, Severity};
 use crate::observations::Trouble;
 use crate::rules::draft::Proof;
-use crate::rules::thresholds::{COMMON_LINK, REORDERING_EXPLAINS, SEVERE_LOSS};
+use crate::rules::thresholds::{COMMON_LINK, OVERTAKING, REORDERING_EXPLAINS, SEVERE_LOSS};
 use crate::rules::{Draft, Shows};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -104,8 +105,16 @@ fn lost_acks(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draft> {
     (resends > 0).then(|| proof.shows(Kind::FabricLoss, Severity::Warning, confidence, TransportFault::LostAcks { resends }))
 }
 
+/// Whether it had losses, and all of them at other times than its late packets.
+pub(super) fn lost_apart_from_late_packets(trouble: &Trouble) -> bool {
+    let is_apart = |late: Window| trouble.recoveries.touching(late.widened(OVERTAKING)).is_empty();
+    trouble.losses.any() && trouble.reordered.window().is_none_or(is_apart)
+}
+
 pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draft> {
-    let is_lossy = |trouble: &Trouble| trouble.reordered.count < trouble.losses.count * REORDERING_EXPLAINS;
+    let is_lossy = |trouble: &Trouble| {
+        trouble.reordered.count < trouble.losses.count * REORDERING_EXPLAINS || lost_apart_from_late_packets(trouble)
+    };
     let lossy: Vec<_> = troubled.iter().filter(|one| is_lossy(one.trouble)).collect();
     if lossy.is_empty() {
         return unconfirmed(troubled).or_else(|| lost_acks(fabric, troubled));

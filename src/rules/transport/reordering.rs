@@ -9,7 +9,7 @@ pub(super) fn finding(troubled: &[Troubled<'_>]) -> Option<Draft> {
     let (mut proof, mut packets, mut resent) = (Proof::default(), 0, 0);
     for one in troubled.iter().filter(|one| one.trouble.reordered.any()) {
         packets += one.trouble.reordered.count;
-        resent += one.trouble.retransmitted;
+        resent += if super::loss::lost_apart_from_late_packets(one.trouble) { 0 } else { one.trouble.retransmitted };
         proof.observe(one.point, &one.trouble.reordered, Shows::LatePacket);
         proof.flows.push(one.flow.id);
     }

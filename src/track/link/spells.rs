@@ -78,7 +78,7 @@ impl Level {
 struct Meter {
     level: Level,
     shares: Vec<FlowShare>,
-    /// The cursor of its first share. The numbers of earlier spells' shares lie before it, so their cursors lead nowhere.
+    /// The cursor of its first share. Those of earlier spells lie before it, and so lead nowhere.
     first_share: ShareCursor,
 }
 
@@ -146,7 +146,7 @@ impl Meter {
     }
 }
 
-/// The number of a flow's latest share among all that its meter has had. It may be stale, so the share's flow is compared too.
+/// The place of a flow's latest share among all that a meter has had. It may be another meter's, so the share's flow is compared too.
 type ShareCursor = u32;
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Tells a mirror's copy of a request or a READ response from a resend.
 
-use super::echo::Repeat;
+use super::echo::{Echo, Repeat};
 use super::repair::LATEST_ARRIVAL;
 use super::ring::Slot;
 use super::{Context, MEMORY, Position, PsnSpace, Transmission};
@@ -54,16 +54,36 @@ impl PsnSpace {
     /// A first NAK, or the end of a short flow, can come before any copy is known as such. Repeats that have trailed the
     /// flow from its first packet, while nothing asked for them, are copies then.
     pub(super) fn excuse_first_repeats(&mut self, trouble: &mut Option<Box<Trouble>>) {
+        let start = self.start_of_job();
         let never_asked = self.repair.as_ref().filter(|repair| repair.asked == Nanos::EARLIEST);
-        if never_asked.is_some_and(|repair| repair.echo.trails_flow_from(self.first)) {
+        if never_asked.is_some_and(|repair| repair.echo.trails_flow_from(start)) {
             self.excuse_echo(trouble);
         }
+    }
+
+    /// Its first position, or the last that it leapt to after a rest.
+    pub(super) fn start_of_job(&self) -> Position {
+        self.repair.as_ref().and_then(|repair| repair.echo.leap).unwrap_or(self.first)
+    }
+
+    /// A leap after a rest may begin a later job, whose copies are judged by themselves.
+    pub(super) fn begin_job_at(&mut self, leap: Position, trouble: &mut Option<Box<Trouble>>) {
+        self.excuse_first_repeats(trouble);
+        let length = self.next - self.start_of_job();
+        std::mem::replace(&mut self.repair().echo, Echo::from_leap(leap)).finish(length, trouble);
+        self.copied = 0;
+    }
+
+    /// Whether the mirror shows this flow once at `position`, even if it doubles most others.
+    fn is_single_at(&self, position: Position) -> bool {
+        // Copies come in order, so those of the packets before it would have.
+        (1..=NEIGHBOURS).all(|steps| self.ring.get(position - steps, self.next).is_some_and(|slot| !slot.copied()))
     }
 
     /// Whether the mirror doubles this flow at `position`, even if it doubles few others.
     fn is_doubled_at(&self, position: Position) -> bool {
         // Its neighbours alone could be a resend whose NAK the mirror dropped.
-        let have_most_come_twice = i64::from(self.copied) * 4 >= (position - self.first) * 3;
+        let have_most_come_twice = i64::from(self.copied) * 4 >= (position - self.start_of_job()) * 3;
         have_most_come_twice
             && [-1, 1].into_iter().any(|side| {
                 let near = (1..=NEIGHBOURS).filter_map(|steps| self.ring.get(position + side * steps, self.next));
@@ -77,11 +97,12 @@ impl PsnSpace {
             return false;
         }
         let young = slot.age(packet.frame.time) < COPY_DELAY;
-        if !slot.copied() && (packet.rerouted || young && (context.doubling || self.is_doubled_at(position))) {
-            return true;
-        }
         let prompted =
             self.repair.as_ref().is_some_and(|repair| repair.explains(position, packet.frame.time - slot.age(packet.frame.time)));
+        let is_doubled_like_the_others = || context.doubling && !(prompted && self.is_single_at(position));
+        if !slot.copied() && (packet.rerouted || young && (is_doubled_like_the_others() || self.is_doubled_at(position))) {
+            return true;
+        }
         if prompted || packet.is_read() && self.acked > position {
             return false;
         }

@@ -10,8 +10,12 @@ use std::ops::Range;
 /// This many known copies in a run speak for the repeats before them.
 const CONVINCING_COPIES: u8 = 4;
 
-/// A sender that goes back sends nothing new until it has caught up. If the tail of its resend is lost, it seems to, once.
+/// A turn is a repeat with new packets since the one before. A sender that goes back sends nothing new until it has
+/// caught up, but a resend whose tail is lost can show one turn.
 const CONVINCING_TURNS: u8 = 2;
+
+/// The mirror may have dropped this many copies in a row.
+const DROPPED_COPIES: i64 = 3;
 
 /// A packet below the highest PSN, which nothing tells from a copy.
 pub(super) struct Repeat {
@@ -35,6 +39,8 @@ struct Run {
 
 #[derive(Default)]
 pub(super) struct Echo {
+    /// Where it began, if not with the connection.
+    pub leap: Option<Position>,
     run: Option<Run>,
     /// Positions that came again and may have been copies.
     repeated: i64,
@@ -43,11 +49,14 @@ pub(super) struct Echo {
 }
 
 impl Echo {
+    pub fn from_leap(leap: Position) -> Self {
+        Self { leap: Some(leap), ..Self::default() }
+    }
+
     /// Says whether the repeat shows the earlier ones of its run to have been copies.
     pub fn take(&mut self, Repeat { positions, is_known_copy, was_seen }: Repeat, flow_next: Position) -> bool {
         self.repeated += positions.end - positions.start;
-        // The mirror may have dropped one.
-        let earlier = self.run.take().filter(|run| (0..2).contains(&(positions.start - run.positions.end)));
+        let earlier = self.run.take().filter(|run| (0..=DROPPED_COPIES).contains(&(positions.start - run.positions.end)));
         let run = self.run.insert(earlier.unwrap_or(Run { positions: positions.clone(), flow_next, ..Run::default() }));
         run.turns = run.turns.saturating_add((was_seen && run.flow_next < flow_next).into());
         (run.positions.end, run.flow_next) = (positions.end, flow_next);

@@ -120,6 +120,7 @@ impl PsnSpace {
         self.ring.prefetch(self.next);
     }
 
+    /// Asks for the start of its ring, which freeing it writes to.
     #[inline]
     pub fn prefetch_start(&self) {
         self.ring.prefetch(0);
@@ -222,6 +223,9 @@ impl PsnSpace {
             let (acked, expected) = (self.acked, self.responses);
             self.repair().holes.open(gap.clone(), packet.frame, expected, acked, trouble);
             self.repair().holes.leap = has_rested.then_some(position);
+            if has_rested {
+                self.begin_job_at(position, trouble);
+            }
         }
         self.steady = true;
         self.append(position, packet.span, Slot::new(packet), context.paired);
@@ -332,8 +336,9 @@ impl PsnSpace {
         if self.acks > 0 {
             self.excuse_first_repeats(trouble);
         }
+        let length = self.next - self.start_of_job();
         if let Some(repair) = self.repair.take() {
-            repair.finish(self.acked, self.next - self.first, trouble);
+            repair.finish(self.acked, length, trouble);
         }
         *self = Self { responses: self.responses, ..Self::default() };
     }

@@ -10,15 +10,17 @@ use rustc_hash::FxHashMap;
 use std::mem::take;
 
 /// The keys' numbers, in the order of the keys. Many share their hosts, which are then compared only once.
-fn in_order(keys: impl Iterator<Item = FlowKey>) -> Vec<u32> {
+///
+/// Within a pair of hosts, one word holds the QPN above the number, which makes for a fast sort.
+fn in_key_order(keys: impl Iterator<Item = FlowKey>) -> Vec<u32> {
     let mut by_hosts = FxHashMap::<(Addr, Addr), Vec<u64>>::default();
     for (id, key) in (0..).zip(keys) {
         by_hosts.entry((key.src, key.dst)).or_default().push(u64::from(key.dst_qpn.0) << u32::BITS | id);
     }
     let mut by_hosts = Vec::from_iter(by_hosts);
     by_hosts.sort_unstable_by_key(|(hosts, _)| *hosts);
-    by_hosts.iter_mut().for_each(|(_, alike)| alike.sort_unstable());
-    by_hosts.into_iter().flat_map(|(_, alike)| alike).map(|qpn_and_id| qpn_and_id as u32).collect()
+    by_hosts.iter_mut().for_each(|(_, queue_pairs)| queue_pairs.sort_unstable());
+    by_hosts.into_iter().flat_map(|(_, queue_pairs)| queue_pairs).map(|qpn_and_id| qpn_and_id as u32).collect()
 }
 
 impl QueuePairs {
@@ -26,7 +28,7 @@ impl QueuePairs {
     pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
         self.flush_latencies();
         (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
-        let order = in_order(self.directions.iter().map(|direction| direction.facts.key));
+        let order = in_key_order(self.directions.iter().map(|direction| direction.facts.key));
         let totals = self.directions.iter().map(|direction| direction.cursor.total()).collect();
         let mut bins = self.series.finish(totals, order.iter().map(|id| *id as usize), last);
         // The later stages go through the flows in this order many times, and so find each in memory after the one before.
@@ -55,7 +57,7 @@ mod tests {
             let key = |(src, dst, qpn)| FlowKey { src: Addr::v4([src; 4]), dst: Addr::v4([dst; 4]), dst_qpn: Qpn(qpn) };
             let mut expected: Vec<u32> = (0..index(keys.len())).collect();
             expected.sort_by_key(|id| key(keys[*id as usize]));
-            prop_assert_eq!(in_order(keys.into_iter().map(key)), expected);
+            prop_assert_eq!(in_key_order(keys.into_iter().map(key)), expected);
         }
     }
 }

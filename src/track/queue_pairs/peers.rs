@@ -94,8 +94,9 @@ impl QueuePairs {
         let lead_over = |requester: &Direction| requester.requests.lead(psn).filter(|lead| *lead <= MAX_LEAD);
         let partner = &self.directions[peer as usize];
         let mut lead = lead_over(partner);
-        // Its partner's requests are long past and have other PSNs, so its QPN serves a later job.
-        if lead.is_none() && partner.requests.latest().is_some() && now - partner.last_active() >= BETWEEN_JOBS {
+        // Its partner has not sent that PSN and has rested, so its QPN may serve a later job.
+        let has_rested = || partner.may_have_new_peer || partner.seen && now - partner.last_active() >= BETWEEN_JOBS;
+        if lead.is_none() && has_rested() {
             peer = self.pair_by(id, response)?;
             lead = lead_over(&self.directions[peer as usize]);
         }

@@ -25,7 +25,7 @@ impl QueuePairs {
         let Some((peer, position)) = self.requester(id, Response { psn, is_read: false }, frame.time) else {
             let direction = &mut self.directions[id as usize];
             direction.rare().facts.answered.offer(psn, frame.time);
-            if direction.peer.is_none() && !direction.rare().candidates.is_empty() {
+            if !direction.rare().candidates.is_empty() {
                 let backlog = &mut direction.rare().backlog;
                 backlog.drain(..backlog.len().saturating_sub(BACKLOG - 1));
                 backlog.push_back((psn, frame));
