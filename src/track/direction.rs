@@ -344,8 +344,7 @@ impl Direction {
         let ask =
             self.sending.as_ref().map(|sending| sending.last_ask).filter(|ask| ask.id.number() > 0 && ask.time == self.last_data);
         let is_overdue = packets > 0 && self.peer.is_some() && end - self.last_data >= OVERDUE;
-        // The answers to a later job may have passed without being paired with it.
-        if let Some(frame) = refusal.or(ask.filter(|_| !self.may_have_new_peer)).filter(|_| is_overdue) {
+        if let Some(frame) = refusal.or(ask).filter(|_| is_overdue) {
             let messages = self.sending.as_ref().map_or(0, |sending| sending.awaited_messages());
             let unacked = Unacked { since: self.last_data, packets, messages, was_refused: refusal.is_some(), frame };
             self.facts.trouble_mut().unacked = Some(unacked);

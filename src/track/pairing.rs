@@ -16,8 +16,10 @@ const MAX_CANDIDATES: usize = 256;
 /// How far an ACK may stand before its data, or beyond what the capture kept.
 const MAX_LEAD: i64 = 64;
 
-/// This many ACKs that found no place speak for their one candidate, though they ran ahead of its data or part it from a partner.
-const CONVINCING_ACKS: usize = 3;
+/// It takes this many ACKs to pair with a candidate whose data they ran ahead of, or to part an existing pair.
+const REPEATED_ACKS: usize = 3;
+/// Many libraries count all queue pairs from PSN 0, so a PSN below this may fit another one by chance.
+const COMMON_PSNS: u32 = 1 << BLOCK_BITS;
 
 /// What a response says about the request that it answers.
 #[derive(Clone, Copy)]
@@ -134,10 +136,8 @@ impl Pairer {
         let has_no_partner = |id: &u32| directions[*id as usize].peer.is_none();
         let is_any_free = near.iter().any(has_no_partner);
         near.retain(|id| has_no_partner(id) || !is_any_free && directions[*id as usize].requests.awaits(psn));
-        // A READ response fits only where READs were asked for, so one is enough.
-        let is_convincing =
-            response.is_read || responder.rare.as_ref().is_some_and(|rare| rare.backlog.len() + 1 >= CONVINCING_ACKS);
-        let is_sent = |id: u32| lead(&id) == Some(0) || is_convincing;
+        let is_repeated = responder.rare.as_ref().is_some_and(|rare| rare.backlog.len() + 1 >= REPEATED_ACKS);
+        let is_sent = |id: u32| lead(&id) == Some(0) || response.is_read || is_repeated;
         let mut fitting: Candidates = near.iter().copied().filter(|id| near.len() == 1 || lead(id) == Some(0)).collect();
         if fitting.iter().any(|id| earlier.contains(id)) {
             fitting.retain(|id| earlier.contains(id));
@@ -153,11 +153,12 @@ impl Pairer {
             _ => None,
         };
         *earlier = fitting;
-        // A pair is parted only after several answers, since one may fit elsewhere only because the mirror dropped a request.
+        // One answer may fit elsewhere only because the mirror dropped its request. READ responses are not kept for later.
+        let may_part_a_pair = is_repeated || response.is_read && psn.get() >= COMMON_PSNS;
         let may_answer_its_partner = responder.peer.is_some_and(|partner| {
             let partner = &directions[partner as usize];
             partner.requests.latest().is_none() || partner.may_have_new_peer
         });
-        chosen.filter(|id| has_no_partner(id) && !may_answer_its_partner || is_convincing)
+        chosen.filter(|id| may_part_a_pair || (has_no_partner(id) && !may_answer_its_partner))
     }
 }

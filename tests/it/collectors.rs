@@ -194,6 +194,27 @@ fn a_later_job_with_too_few_acks_to_be_paired_is_no_stall() {
 }
 
 #[test]
+fn requests_after_a_rest_that_nothing_answers_are_a_stall() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2));
+    writes(&mut capture, qp, 0, 500, 60);
+    (0..4).for_each(|nth| _ = capture.put(2000 * MS + u64::from(nth) * US, &qp.back().write_only(7000 + nth, 1024)));
+    writes(&mut capture, Qp::new(3, 4), 13_000 * MS, 500, 60);
+    assert_eq!(capture.analyze().finding("sender_stalled")["confidence"], "possible");
+}
+
+#[test]
+fn one_read_response_from_psn_0_parts_no_pair() {
+    let (mut capture, old, new) = (Capture::new(25), Qp::nth(1, 2, 0), Qp::nth(1, 2, 1));
+    writes(&mut capture, old, 0, 0, 15);
+    job(&mut capture, old.back(), 2000 * MS + US, 0, true);
+    job(&mut capture, new.back(), 2000 * MS + 2 * US, 0, true);
+    // The mirror drops the first READ, so its response fits the other queue pair alone.
+    capture.records.retain(|record| record.ns != 2000 * MS + US);
+    let report = capture.analyze();
+    [old.back(), new.back()].iter().for_each(|qp| assert_eq!(report.flow(qp)["src_qpn"], qp.src.qpn));
+}
+
+#[test]
 fn a_pair_that_rested_keeps_together_beside_another_from_the_same_psn() {
     for does_its_other_side_resume in [false, true] {
         let (mut capture, old, mut new) = (Capture::new(25), Qp::nth(1, 2, 0), Qp::nth(1, 2, 1));

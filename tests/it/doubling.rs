@@ -224,7 +224,7 @@ fn copies_from_a_gap_in_the_capture_do_not_explain_a_later_loss() {
     double(&mut capture, |_| 4 * US + 500);
     capture.records.retain(|record| !(200 * US..220 * US).contains(&record.ns));
     let report = capture.analyze();
-    assert_eq!(report.finding("fabric_loss")["confidence"], "proven");
+    assert_eq!(report.finding("fabric_loss")["confidence"], "likely");
     assert!(report.findings("reordering").iter().all(|finding| finding["severity"] == "info"));
 }
 
@@ -250,4 +250,16 @@ fn the_copies_of_each_job_on_a_queue_pair_are_no_resends() {
     let report = capture.analyze();
     report.lacks(&["fabric_loss", "early_timeout", "reordering"]);
     assert_eq!(report.flow(&qp)["retransmitted_packets"], 0);
+}
+
+#[test]
+fn a_packet_that_the_mirror_missed_after_a_rest_begins_no_job() {
+    let (mut capture, qp) = (Capture::new(25), Qp::new(1, 2).ipv6());
+    send(&mut capture, qp, 0, 0..2);
+    send(&mut capture, qp, 2_000_000, 2..200);
+    double(&mut capture, |_| 6 * US + 500);
+    capture.records.retain(|record| ![2000 * MS, 2000 * MS + 6 * US + 500].contains(&record.ns));
+    capture.put(20 * US, &qp.ack(1));
+    (19..200).step_by(20).for_each(|psn| _ = capture.put(u64::from(2_000_020 + psn) * US, &qp.ack(psn)));
+    capture.analyze().lacks(&["fabric_loss"]);
 }

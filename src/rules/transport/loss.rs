@@ -107,14 +107,14 @@ fn lost_acks(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draft> {
 
 /// Whether it had losses, and all of them at other times than its late packets.
 pub(super) fn lost_apart_from_late_packets(trouble: &Trouble) -> bool {
-    let is_apart = |late: Window| trouble.recoveries.touching(late.widened(OVERTAKING)).is_empty();
+    // Late packets that came over some time are likely to go on.
+    let is_apart = |late: Window| trouble.recoveries.touching(late.widened(late.len() * 4 + OVERTAKING)).is_empty();
     trouble.losses.any() && trouble.reordered.window().is_none_or(is_apart)
 }
 
 pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draft> {
-    let is_lossy = |trouble: &Trouble| {
-        trouble.reordered.count < trouble.losses.count * REORDERING_EXPLAINS || lost_apart_from_late_packets(trouble)
-    };
+    let has_few_late_packets = |trouble: &Trouble| trouble.reordered.count < trouble.losses.count * REORDERING_EXPLAINS;
+    let is_lossy = |trouble: &Trouble| has_few_late_packets(trouble) || lost_apart_from_late_packets(trouble);
     let lossy: Vec<_> = troubled.iter().filter(|one| is_lossy(one.trouble)).collect();
     if lossy.is_empty() {
         return unconfirmed(troubled).or_else(|| lost_acks(fabric, troubled));
@@ -140,8 +140,8 @@ pub(super) fn finding(fabric: &Fabric, troubled: &[Troubled<'_>]) -> Option<Draf
     proof.point = common_link.or(Some(places[0].0.point()));
     let resent_share = resent as f64 / packets.max(1) as f64;
     let severity = if resent_share >= SEVERE_LOSS { Severity::Critical } else { Severity::Warning };
-    let was_asked_for = lossy.iter().any(|one| one.flow.has_naks || reads(one.flow));
+    let is_proven = lossy.iter().any(|one| has_few_late_packets(one.trouble) && (one.flow.has_naks || reads(one.flow)));
     let recovery_times = lossy.iter().map(|one| &one.trouble.recovery_times).collect();
     let loss = TransportFault::Loss(Loss { places, common_link, resent, resent_share, wasted_bytes, recovery_times });
-    Some(proof.shows(Kind::FabricLoss, severity, if was_asked_for { Confidence::Proven } else { Confidence::Likely }, loss))
+    Some(proof.shows(Kind::FabricLoss, severity, if is_proven { Confidence::Proven } else { Confidence::Likely }, loss))
 }

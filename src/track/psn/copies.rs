@@ -76,8 +76,10 @@ impl PsnSpace {
 
     /// Whether the mirror shows this flow once at `position`, even if it doubles most others.
     fn is_single_at(&self, position: Position) -> bool {
-        // Copies come in order, so those of the packets before it would have.
-        (1..=NEIGHBOURS).all(|steps| self.ring.get(position - steps, self.next).is_some_and(|slot| !slot.copied()))
+        // Its neighbours alone could have been lost between a switch's two mirrors.
+        let have_few_come_twice = i64::from(self.copied) * 4 < position - self.start_of_job();
+        have_few_come_twice
+            && (1..=NEIGHBOURS).all(|steps| self.ring.get(position - steps, self.next).is_some_and(|slot| !slot.copied()))
     }
 
     /// Whether the mirror doubles this flow at `position`, even if it doubles few others.

@@ -39,12 +39,12 @@ struct Run {
 
 #[derive(Default)]
 pub(super) struct Echo {
-    /// Where it began, if not with the connection.
+    /// The position at which a later job seems to have begun, without a restart of the connection.
     pub leap: Option<Position>,
     run: Option<Run>,
     /// Positions that came again and may have been copies.
     repeated: i64,
-    /// The trouble that was put down to the mirror. That happens once in a connection.
+    /// The trouble that was put down to the mirror. That happens once in a job.
     pub excused: Option<Box<Trouble>>,
 }
 
@@ -81,7 +81,7 @@ impl Echo {
         self.run = None;
     }
 
-    /// Gives back what it excused, unless most of the connection's `length` positions came twice.
+    /// Gives back what it excused, unless most of the job's `length` positions came twice.
     pub fn finish(self, length: i64, trouble: &mut Option<Box<Trouble>>) {
         if let Some(mut excused) = self.excused.filter(|_| self.repeated * 2 < length) {
             trouble.take().into_iter().for_each(|later| excused.append(*later));

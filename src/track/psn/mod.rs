@@ -26,6 +26,8 @@ const RESTART_AHEAD: i64 = 1 << 20;
 pub(super) const BETWEEN_JOBS: Nanos = Nanos::secs(1);
 /// A sender goes back over acknowledged packets if their ACKs were lost, but hardly if this many were.
 const CONVINCING_ACKS: u8 = 3;
+/// A shorter gap after a rest is more likely the mirror's doing than a later job's.
+const SHORTEST_LEAP: i64 = 64;
 /// Packets remembered while nothing acknowledges them, and at most.
 const UNPAIRED_MEMORY: usize = 256;
 const MEMORY: usize = 1 << 14;
@@ -223,7 +225,7 @@ impl PsnSpace {
             let (acked, expected) = (self.acked, self.responses);
             self.repair().holes.open(gap.clone(), packet.frame, expected, acked, trouble);
             self.repair().holes.leap = has_rested.then_some(position);
-            if has_rested {
+            if has_rested && gap.end - gap.start >= SHORTEST_LEAP {
                 self.begin_job_at(position, trouble);
             }
         }

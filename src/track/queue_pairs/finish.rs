@@ -27,7 +27,10 @@ impl QueuePairs {
     /// Each flow with its number in this shard, in the order of the keys. A direction with nothing but management packets is none.
     pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
         self.flush_latencies();
-        (0..index(self.directions.len())).for_each(|id| self.settle_reads(id));
+        for id in 0..index(self.directions.len()) {
+            self.settle_reads(id);
+            self.settle_backlog(id);
+        }
         let order = in_key_order(self.directions.iter().map(|direction| direction.facts.key));
         let totals = self.directions.iter().map(|direction| direction.cursor.total()).collect();
         let mut bins = self.series.finish(totals, order.iter().map(|id| *id as usize), last);

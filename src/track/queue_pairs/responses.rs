@@ -141,6 +141,18 @@ impl QueuePairs {
         }
     }
 
+    /// A flow has not stalled if an ACK of its last packet passed, and was only too doubtful to be paired with it.
+    pub(super) fn settle_backlog(&mut self, id: u32) {
+        let Some(rare) = &self.directions[id as usize].rare else { return };
+        let Some(&(psn, _)) = rare.backlog.back() else { return };
+        for candidate in rare.candidates.clone() {
+            let requester = &mut self.directions[candidate as usize];
+            if requester.may_have_new_peer && requester.requests.latest() == Some(psn) {
+                requester.sending().last_ask = FrameRef::default();
+            }
+        }
+    }
+
     /// Responses that the capture missed count on the direction that carried them.
     pub(super) fn settle_reads(&mut self, id: u32) {
         let direction = &self.directions[id as usize];
