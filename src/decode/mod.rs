@@ -101,7 +101,7 @@ impl Batch {
     #[inline]
     pub fn prefetch_headers(&self, brief: &Brief) {
         let start = self.chunk.records[brief.record as usize].data.start as usize;
-        [start, start + 64].into_iter().for_each(|at| prefetch::to_read(&self.chunk.bytes, at));
+        [start, start + prefetch::LINE_BYTES].into_iter().for_each(|at| prefetch::to_read(&self.chunk.bytes, at));
     }
 
     pub fn has_wrappers(&self) -> bool {

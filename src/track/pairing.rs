@@ -19,7 +19,7 @@ const MAX_LEAD: i64 = 64;
 /// It takes this many ACKs to pair with a candidate whose data they ran ahead of, or to part an existing pair.
 const REPEATED_ACKS: usize = 3;
 /// Many libraries count all queue pairs from PSN 0, so a PSN below this may fit another one by chance.
-const COMMON_PSNS: u32 = 1 << BLOCK_BITS;
+const COMMON_PSNS: u32 = 1024;
 
 /// What a response says about the request that it answers.
 #[derive(Clone, Copy)]
@@ -70,14 +70,15 @@ fn ports_agree(requester: &Direction, responder: &Direction) -> bool {
 }
 
 impl Pairer {
-    /// Notes that an unpaired direction has reached the block of `psn`.
+    /// Notes the block of an unpaired direction's first `psn`.
     pub fn enter(&mut self, id: u32, key: &FlowKey, psn: Psn) {
         let join = |list: &mut Candidates| list.extend((list.len() <= MAX_CANDIDATES && !list.contains(&id)).then_some(id));
         self.unpaired.entry(Place::of(key.src, key.dst, psn)).and_modify(join).or_insert_with(|| smallvec![id]);
     }
 
-    /// Takes it out of the block that `psn` has left too far behind.
-    pub fn leave_old_block(&mut self, id: u32, key: &FlowKey, psn: Psn) {
+    /// The same for a later `psn`, which also takes it out of the block that is now too far behind.
+    pub fn advance(&mut self, id: u32, key: &FlowKey, psn: Psn) {
+        self.enter(id, key, psn);
         self.leave(id, Place::of(key.src, key.dst, psn.plus(-(BLOCKS_KEPT << BLOCK_BITS))));
     }
 

@@ -382,10 +382,10 @@ impl QueuePairs {
         let (direction, block) = (&mut self.directions[id as usize], Some(Block::of(packet.psn)));
         if direction.seeks_peer() && direction.block != block && service.is_reliable() {
             direction.block = block;
-            self.pairer.enter(id, &direction.facts.key, packet.psn);
-            // A first packet has no old block to leave.
-            if direction.packets() > 0 {
-                self.pairer.leave_old_block(id, &direction.facts.key, packet.psn);
+            if direction.packets() == 0 {
+                self.pairer.enter(id, &direction.facts.key, packet.psn);
+            } else {
+                self.pairer.advance(id, &direction.facts.key, packet.psn);
             }
         }
         novelty

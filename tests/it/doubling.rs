@@ -212,7 +212,6 @@ fn a_flow_that_the_mirror_shows_once_keeps_its_loss_among_doubled_ones() {
     double(&mut capture, |_| 500);
     // The mirror's habit is known before the flow begins.
     capture.records.extend(with_one_loss(single).records.into_iter().map(|record| Record { ns: record.ns + 2 * MS, ..record }));
-    send(&mut capture, Qp::new(5, 6).ipv6(), 4000, 0..10);
     let report = capture.analyze();
     assert_eq!(report.finding("fabric_loss")["confidence"], "proven");
     assert_eq!([&report.flow(&single)["loss_events"], &report.flow(&single)["retransmitted_packets"]], [1, 10]);

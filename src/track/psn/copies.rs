@@ -63,14 +63,14 @@ impl PsnSpace {
 
     /// Its first position, or the last that it leapt to after a rest.
     pub(super) fn start_of_job(&self) -> Position {
-        self.repair.as_ref().and_then(|repair| repair.echo.leap).unwrap_or(self.first)
+        self.repair.as_ref().and_then(|repair| repair.echo.job_start).unwrap_or(self.first)
     }
 
     /// A leap after a rest may begin a later job, whose copies are judged by themselves.
     pub(super) fn begin_job_at(&mut self, leap: Position, trouble: &mut Option<Box<Trouble>>) {
         self.excuse_first_repeats(trouble);
         let length = self.next - self.start_of_job();
-        std::mem::replace(&mut self.repair().echo, Echo::from_leap(leap)).finish(length, trouble);
+        std::mem::replace(&mut self.repair().echo, Echo::of_job_at(leap)).finish(length, trouble);
         self.copied = 0;
     }
 

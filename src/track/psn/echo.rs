@@ -40,7 +40,7 @@ struct Run {
 #[derive(Default)]
 pub(super) struct Echo {
     /// The position at which a later job seems to have begun, without a restart of the connection.
-    pub leap: Option<Position>,
+    pub job_start: Option<Position>,
     run: Option<Run>,
     /// Positions that came again and may have been copies.
     repeated: i64,
@@ -49,8 +49,8 @@ pub(super) struct Echo {
 }
 
 impl Echo {
-    pub fn from_leap(leap: Position) -> Self {
-        Self { leap: Some(leap), ..Self::default() }
+    pub fn of_job_at(start: Position) -> Self {
+        Self { job_start: Some(start), ..Self::default() }
     }
 
     /// Says whether the repeat shows the earlier ones of its run to have been copies.

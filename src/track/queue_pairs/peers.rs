@@ -20,8 +20,7 @@ impl QueuePairs {
         // The answers to its latest requests have to find it again.
         if let Some(latest) = other.requests.latest().filter(|_| other.facts.service.is_reliable()) {
             other.block = Some(Block::of(latest));
-            self.pairer.enter(peer, &other.facts.key, latest);
-            self.pairer.leave_old_block(peer, &other.facts.key, latest);
+            self.pairer.advance(peer, &other.facts.key, latest);
         }
     }
 
