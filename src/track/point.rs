@@ -4,17 +4,12 @@ use super::link::{Archive, Inlet, Link};
 use super::routing::Cuts;
 use super::shard::Shard;
 use super::unread::Tally;
+use crate::base::index;
 use crate::base::limits::DIRECTIONS_PER_POINT;
 use crate::base::order::Order;
-use crate::base::{index, prefetch};
 use crate::ingest::Tap;
-use crate::observations::{FlowFacts, PointFacts, Quality, UnreadFacts};
+use crate::observations::{PointFacts, Quality, UnreadFacts};
 use rayon::prelude::*;
-use std::cmp::Reverse;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
-
-/// A shard's flow is fetched this many before it is merged.
-const LOOK_AHEAD: usize = 16;
 
 pub(super) struct Point {
     pub tap: Tap,
@@ -24,24 +19,6 @@ pub(super) struct Point {
     /// One for each shard.
     pub inlets: Vec<Inlet>,
     pub cuts: Cuts,
-}
-
-/// Hands on the shards' flows in the order of their keys, each with its shard and its number there.
-fn merge(mut shards: Vec<std::vec::IntoIter<(u32, Box<FlowFacts>)>>, mut take: impl FnMut(usize, u32, Box<FlowFacts>)) {
-    let head = |at: usize, flows: &[(u32, Box<FlowFacts>)]| flows.first().map(|(_, flow)| Reverse((flow.key, at)));
-    let mut heads: BinaryHeap<_> = shards.iter().enumerate().filter_map(|(at, flows)| head(at, flows.as_slice())).collect();
-    while let Some(mut least) = heads.peek_mut() {
-        let Reverse((_, at)) = *least;
-        shards[at].as_slice().get(LOOK_AHEAD).into_iter().for_each(|(_, later)| {
-            prefetch::value_to_read(&later.key);
-            prefetch::value_to_write(&later.lane);
-        });
-        shards[at].next().into_iter().for_each(|(own, flow)| take(at, own, flow));
-        match head(at, shards[at].as_slice()) {
-            Some(next) => *least = next,
-            None => _ = PeekMut::pop(least),
-        }
-    }
 }
 
 impl Point {
@@ -97,7 +74,7 @@ impl Point {
         let finished: Vec<_> = self.shards.into_par_iter().zip(self.inlets).map(finish).collect();
         let (mut flows, mut inlets) = (Vec::new(), Vec::new());
         for (own_flows, mounts, switch, control, inlet) in finished {
-            flows.push(own_flows.into_iter());
+            flows.extend(own_flows.into_iter().map(|(hosts, flows)| (hosts, inlets.len(), flows)));
             inlets.push(inlet);
             facts.mounts.extend(mounts);
             facts.switch = facts.switch.or(switch);
@@ -107,14 +84,18 @@ impl Point {
         facts.obstacles.order_by(|obstacle| (obstacle.from, obstacle.to, obstacle.kind));
         facts.connected.sort_unstable();
         let mut places = Vec::new();
-        facts.flows.reserve_exact(flows.iter().map(ExactSizeIterator::len).sum());
-        merge(flows, |shard, own, mut flow| {
-            let number = inlets[shard].flow(own, &mut link) as usize;
+        facts.flows.reserve_exact(flows.iter().map(|(.., flows)| flows.len()).sum());
+        flows.sort_unstable_by_key(|(hosts, shard, _)| (*hosts, *shard));
+        let in_key_order = flows.into_iter().flat_map(|(_, shard, flows)| flows.into_iter().map(move |flow| (shard, flow)));
+        for (shard, mut flow) in in_key_order {
+            let (number, lane) = (inlets[shard].flow(flow.number, &mut link), inlets[shard].lane(flow.lane, &mut link));
             places.resize(link.flow_numbers as usize, None);
-            places[number] = Some(index(facts.flows.len()));
-            flow.lane = inlets[shard].lane(flow.lane, &mut link);
-            facts.flows.push(flow);
-        });
+            places[number as usize] = Some(index(facts.flows.len()));
+            if lane != flow.lane {
+                flow.facts.lane = lane;
+            }
+            facts.flows.push(flow.facts);
+        }
         places.resize(link.flow_numbers as usize, None);
         link.finish(&mut facts, &places);
         self.archive.finish(&mut facts, &places);

@@ -9,6 +9,16 @@ use crate::track::direction::Direction;
 use rustc_hash::FxHashMap;
 use std::mem::take;
 
+/// A flow with the shard's numbers for it and for its lane, which can be read without a cache miss on its facts.
+pub struct FinishedFlow {
+    pub number: u32,
+    pub lane: u32,
+    pub facts: Box<FlowFacts>,
+}
+
+/// A sender and a receiver, and the flows from the one to the other in the order of their QPNs.
+pub type FlowsBetween = ((Addr, Addr), Vec<FinishedFlow>);
+
 /// The keys' numbers, in the order of the keys. Many share their hosts, which are then compared only once.
 ///
 /// Within a pair of hosts, one word holds the QPN above the number, which makes for a fast sort.
@@ -24,8 +34,8 @@ fn in_key_order(keys: impl Iterator<Item = FlowKey>) -> Vec<u32> {
 }
 
 impl QueuePairs {
-    /// Each flow with its number in this shard, in the order of the keys. A direction with nothing but management packets is none.
-    pub fn finish(mut self, last: Nanos) -> Vec<(u32, Box<FlowFacts>)> {
+    /// A direction with nothing but management packets is no flow.
+    pub fn finish(mut self, last: Nanos) -> Vec<FlowsBetween> {
         self.flush_latencies();
         for id in 0..index(self.directions.len()) {
             self.settle_reads(id);
@@ -34,17 +44,26 @@ impl QueuePairs {
         let order = in_key_order(self.directions.iter().map(|direction| direction.facts.key));
         let totals = self.directions.iter().map(|direction| direction.cursor.total()).collect();
         let mut bins = self.series.finish(totals, order.iter().map(|id| *id as usize), last);
+        let mut by_hosts: Vec<FlowsBetween> = Vec::new();
         // The later stages go through the flows in this order many times, and so find each in memory after the one before.
-        let flow = |(nth, &id): (usize, &u32)| {
+        for (nth, &id) in order.iter().enumerate() {
             let upcoming = |steps: usize| order.get(nth + steps).map(|id| &self.directions[*id as usize]);
             upcoming(LOOK_AHEAD).into_iter().for_each(Direction::prefetch_all);
             upcoming(LOOK_AHEAD / 2).into_iter().for_each(Direction::prefetch_for_finish);
             upcoming(LOOK_AHEAD / 4).into_iter().for_each(Direction::prefetch_lists);
             let facts = FlowFacts { bins: take(&mut bins[id as usize]), ..self.directions[id as usize].finish(last) };
             let Answers { acks, naks, rnr_naks, cnps } = facts.answers;
-            (facts.is_flow() || acks + naks + rnr_naks + cnps > 0).then(|| (id, Box::new(facts)))
-        };
-        order.iter().enumerate().filter_map(flow).collect()
+            if !facts.is_flow() && acks + naks + rnr_naks + cnps == 0 {
+                continue;
+            }
+            let hosts = (facts.key.src, facts.key.dst);
+            let flow = FinishedFlow { number: id, lane: facts.lane, facts: Box::new(facts) };
+            match by_hosts.last_mut().filter(|(last, _)| *last == hosts) {
+                Some((_, flows)) => flows.push(flow),
+                None => by_hosts.push((hosts, vec![flow])),
+            }
+        }
+        by_hosts
     }
 }
 
