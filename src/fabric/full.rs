@@ -56,12 +56,12 @@ fn full_by_bins(bins: &[Bin], speed: BitRate) -> Vec<Window> {
     spells
 }
 
-fn spells_of(direction: Direction<'_>) -> Option<(Intervals, Vec<FullSpell>)> {
+/// `spells` are those that the scan found on it.
+fn spells_of((direction, mut spells): (Direction<'_>, Vec<FullSpell>)) -> Option<(Intervals, Vec<FullSpell>)> {
     let point = direction.point();
     let speed = direction.speed.filter(|speed| !point.is_sampled() && is_one_link(&direction.bins, *speed))?;
-    let is_own = |lane: usize| direction.lane_ids.binary_search(&lane).is_ok();
-    let scanned = point.scan.list.iter().filter(|spell| point.scan.speed == Some(speed) && is_own(spell.lane as usize));
-    let (mut spells, mut by_bins): (Vec<FullSpell>, Vec<Window>) = (scanned.cloned().collect(), Vec::new());
+    spells.retain(|_| point.scan.speed == Some(speed));
+    let mut by_bins: Vec<Window> = Vec::new();
     if let Some(unscanned) = point.unscanned(Some(speed)) {
         let packets = direction.packets_in(unscanned);
         spells.extend(track::spells_among(packets, index(*direction.lane_ids.first()?), speed));
@@ -73,7 +73,12 @@ fn spells_of(direction: Direction<'_>) -> Option<(Intervals, Vec<FullSpell>)> {
 }
 
 pub(super) fn find(fabric: &mut Fabric) {
-    let found: Vec<_> = fabric.directions().collect::<Vec<_>>().into_par_iter().map(spells_of).collect();
+    let mut scanned: Vec<Vec<FullSpell>> = Vec::new();
+    for direction in fabric.directions.iter() {
+        let is_own = |spell: &mut FullSpell| direction.lane_ids.binary_search(&(spell.lane as usize)).is_ok();
+        scanned.push(fabric.points[direction.point_id].scan.list.extract_if(.., is_own).collect());
+    }
+    let found: Vec<_> = fabric.directions().zip(scanned).collect::<Vec<_>>().into_par_iter().map(spells_of).collect();
     for (direction, found) in fabric.directions.iter_mut().zip(found) {
         (direction.full, direction.spells) = found.unwrap_or_default();
     }
