@@ -167,8 +167,17 @@ impl Histogram {
         self.buckets().map(move |(bucket, count)| (middle(bucket).max(min).min(max), count))
     }
 
+    /// Each cell's bucket, and what the cell adds to that bucket's count.
+    fn digits(&self) -> impl Iterator<Item = (u64, u64)> {
+        let place = |cell: u32| (cell >> DIGIT_BITS) % (1 << PLACE_BITS);
+        let digit = move |&cell: &u32| {
+            (u64::from(cell >> (PLACE_BITS + DIGIT_BITS)), u64::from(cell & DIGIT_MASK) << (place(cell) * DIGIT_BITS))
+        };
+        self.0.get(EXTREMES..).unwrap_or_default().iter().map(digit)
+    }
+
     pub fn count(&self) -> u64 {
-        self.buckets().map(|(_, count)| count).sum()
+        self.digits().map(|(_, count)| count).sum()
     }
 
     pub fn count_above(&self, limit: u64) -> u64 {
@@ -187,7 +196,7 @@ impl Histogram {
     pub fn quantile(&self, share: f64) -> Option<u64> {
         let rank = rank(self.count(), share);
         let mut seen = 0;
-        let (bucket, _) = self.buckets().find(|(_, count)| {
+        let (bucket, _) = self.digits().find(|(_, count)| {
             seen += count;
             seen >= rank
         })?;
@@ -230,6 +239,9 @@ mod tests {
                 all.add(value);
                 *expected.entry(value).or_insert(0) += count + 1;
             }
+            let total: u64 = expected.values().sum();
+            let holds_half = |most: &u64| expected.range(..=most).map(|(_, count)| count).sum::<u64>() * 2 >= total;
+            prop_assert_eq!((all.count(), all.quantile(0.5)), (total, (0..4).find(holds_half)));
             prop_assert_eq!(all.iter().collect::<Vec<_>>(), Vec::from_iter(expected));
         }
         #[test]
