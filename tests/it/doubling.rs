@@ -218,6 +218,17 @@ fn a_flow_that_the_mirror_shows_once_keeps_its_loss_among_doubled_ones() {
 }
 
 #[test]
+fn a_loss_is_kept_while_the_mirror_drops_its_copies() {
+    let qp = Qp::new(1, 2).ipv6();
+    let mut capture = with_one_loss(qp);
+    let copied = capture.records.clone().into_iter().filter(|record| !(580 * US..640 * US).contains(&record.ns));
+    capture.records.extend(copied.map(|record| Record { ns: record.ns + 500, ..record }));
+    let report = capture.analyze();
+    assert_eq!(report.finding("fabric_loss")["confidence"], "proven");
+    assert_eq!([&report.flow(&qp)["loss_events"], &report.flow(&qp)["retransmitted_packets"]], [1, 10]);
+}
+
+#[test]
 fn copies_from_a_gap_in_the_capture_do_not_explain_a_later_loss() {
     let mut capture = with_one_loss(Qp::new(1, 2).ipv6());
     double(&mut capture, |_| 4 * US + 500);

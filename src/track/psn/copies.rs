@@ -76,10 +76,12 @@ impl PsnSpace {
 
     /// Whether the mirror shows this flow once at `position`, even if it doubles most others.
     fn is_single_at(&self, position: Position) -> bool {
-        // Its neighbours alone could have been lost between a switch's two mirrors.
+        let came_once_before = |end: Position| {
+            (1..=NEIGHBOURS).all(|steps| self.ring.get(end - steps, self.next).is_some_and(|slot| !slot.copied()))
+        };
+        // Its neighbours could have been lost between a switch's two mirrors, but packets that arrived were not.
         let have_few_come_twice = i64::from(self.copied) * 4 < position - self.start_of_job();
-        have_few_come_twice
-            && (1..=NEIGHBOURS).all(|steps| self.ring.get(position - steps, self.next).is_some_and(|slot| !slot.copied()))
+        came_once_before(position) && (have_few_come_twice || came_once_before(self.acked.min(position)))
     }
 
     /// Whether the mirror doubles this flow at `position`, even if it doubles few others.
