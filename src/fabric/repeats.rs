@@ -75,13 +75,12 @@ fn has_other_frames(whole: &PointFacts, part: &PointFacts, overlap: Window) -> V
 fn is_copy(part: &PointFacts, whole: &PointFacts) -> bool {
     let Some((inner, outer)) = part.window.zip(whole.window) else { return false };
     let probes = inner.cut_to(outer).slice(&part.samples, |sample| Window::at(sample.time));
-    let answers: Vec<bool> = if part.samples.is_empty() {
-        has_other_frames(whole, part, inner.cut_to(outer))
-    } else {
-        probes.iter().filter_map(|probe| has_packet(whole, part, probe)).collect()
-    };
+    let of_other_frames = part.samples.is_empty().then(|| has_other_frames(whole, part, inner.cut_to(outer)));
+    let mut answers =
+        probes.iter().filter_map(|probe| has_packet(whole, part, probe)).chain(of_other_frames.into_iter().flatten());
     let is_twin = (&part.name, part.packets, inner) == (&whole.name, whole.packets, outer);
-    if answers.is_empty() { is_twin } else { answers.into_iter().all(|found| found) }
+    // Stopping at the first that is not found keeps this cheap among many points with the same MACs.
+    answers.next().map_or(is_twin, |first| first && answers.all(|found| found))
 }
 
 pub(super) fn drop_copies(points: &mut Vec<Observed>, sources: &mut Sources) {
