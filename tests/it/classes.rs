@@ -3,8 +3,8 @@
 use crate::checks::expect;
 use crate::support::control::{lldp, willing_lldp};
 use crate::support::scenes::{RTT, marked, paused, steady, writes};
-use crate::support::wrappers::{overlay, vxlan};
-use crate::support::{Capture, Json, MS, Qp, US, mac, rocescope};
+use crate::support::wrappers::{overlay, sflow, vxlan};
+use crate::support::{Capture, Json, MS, Qp, US, analyze, mac, rocescope};
 
 fn with_second_flow(second: Qp) -> Capture {
     let mut capture = steady(Qp { vlan: second.vlan.map(|_| 3 << 13 | 0xa), ..Qp::new(1, 5) });
@@ -53,6 +53,18 @@ fn an_overlay_is_judged_by_its_outer_header_and_a_mirror_is_not() {
     }
     plain.rewritten(|_, _, frame| overlay(frame[15], frame)).analyze().is_healthy();
     plain.rewritten(|_, _, frame| vxlan(frame)).analyze().is_healthy();
+}
+
+#[test]
+fn cnps_that_only_samples_show_count_beside_a_mirror_without_any() {
+    let (qp, mut link, dir) = (Qp::new(1, 5), Capture::new(25).whole(), tempfile::tempdir().unwrap());
+    writes(&mut link, qp, 0, 0, 20);
+    let mirrored = link.save(&dir, "mirror.pcap");
+    let mut cnp = qp.cnp();
+    cnp.qp.dscp = qp.dscp;
+    link.put(10 * MS, &cnp);
+    let sampled = link.rewritten(|n, _, frame| sflow(n, 10, frame)).save(&dir, "sflow.pcap");
+    assert_eq!(analyze(&[&mirrored, &sampled]).finding("cnp_in_data_class")["host"], "10.0.0.5");
 }
 
 #[test]

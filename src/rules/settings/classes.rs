@@ -175,8 +175,8 @@ fn cnps_beside_their_data<'a>(fabric: &'a Fabric, back: &'a Flow) -> Option<(&'a
 
 pub(super) fn cnp_in_data_class(fabric: &Fabric) -> Option<Draft> {
     let (mut proof, mut shared) = (Proof::default(), None);
-    let with_cnps = fabric.flows.par_iter().with_min_len(FLOWS_AT_ONCE).filter(|back| back.carried().cnps > 0);
-    for (data, point, ecn) in with_cnps.filter_map(|back| cnps_beside_their_data(fabric, back)).collect::<Vec<_>>() {
+    let all = fabric.flows.par_iter().with_min_len(FLOWS_AT_ONCE);
+    for (data, point, ecn) in all.filter_map(|back| cnps_beside_their_data(fabric, back)).collect::<Vec<_>>() {
         proof.observe(point, &ecn.cnps, Shows::CnpOnDscp(ecn.cnp_dscp));
         proof.host.get_or_insert(data.key.dst);
         proof.flows.push(data.id);
