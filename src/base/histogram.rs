@@ -168,7 +168,7 @@ impl Histogram {
     }
 
     /// Each cell's bucket, and what the cell adds to that bucket's count.
-    fn digits(&self) -> impl Iterator<Item = (u64, u64)> {
+    fn partial_counts(&self) -> impl Iterator<Item = (u64, u64)> {
         let place = |cell: u32| (cell >> DIGIT_BITS) % (1 << PLACE_BITS);
         let digit = move |&cell: &u32| {
             (u64::from(cell >> (PLACE_BITS + DIGIT_BITS)), u64::from(cell & DIGIT_MASK) << (place(cell) * DIGIT_BITS))
@@ -177,7 +177,7 @@ impl Histogram {
     }
 
     pub fn count(&self) -> u64 {
-        self.digits().map(|(_, count)| count).sum()
+        self.partial_counts().map(|(_, count)| count).sum()
     }
 
     pub fn count_above(&self, limit: u64) -> u64 {
@@ -196,7 +196,7 @@ impl Histogram {
     pub fn quantile(&self, share: f64) -> Option<u64> {
         let rank = rank(self.count(), share);
         let mut seen = 0;
-        let (bucket, _) = self.digits().find(|(_, count)| {
+        let (bucket, _) = self.partial_counts().find(|(_, count)| {
             seen += count;
             seen >= rank
         })?;

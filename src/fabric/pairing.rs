@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 fn pair_by_votes(flows: &mut Flows) {
     let mut host_pairs: Vec<_> = flows.by_host_pair().map(|own| (own[0].ends(), own)).collect();
     host_pairs.sort_unstable_by_key(|(ends, _)| *ends);
-    // Only the flows between the same two hosts compete.
+    // Only the flows between the same two hosts compete. They come as a list for each way that has any.
     let claims_of = |both_ways: &[(_, &[Flow])]| {
         let mut claims = Vec::new();
         for (_, senders) in both_ways {

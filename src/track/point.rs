@@ -73,8 +73,8 @@ impl Point {
         };
         let finished: Vec<_> = self.shards.into_par_iter().zip(self.inlets).map(finish).collect();
         let (mut flows, mut inlets) = (Vec::new(), Vec::new());
-        for (own_flows, mounts, switch, control, inlet) in finished {
-            flows.extend(own_flows.into_iter().map(|(hosts, flows)| (hosts, inlets.len(), flows)));
+        for (shard, (own_flows, mounts, switch, control, inlet)) in finished.into_iter().enumerate() {
+            flows.extend(own_flows.into_iter().map(|(hosts, flows)| (hosts, shard, flows)));
             inlets.push(inlet);
             facts.mounts.extend(mounts);
             facts.switch = facts.switch.or(switch);
@@ -85,12 +85,14 @@ impl Point {
         facts.connected.sort_unstable();
         let mut places = Vec::new();
         facts.flows.reserve_exact(flows.iter().map(|(.., flows)| flows.len()).sum());
+        // One shard has all flows of a pair of hosts.
         flows.sort_unstable_by_key(|(hosts, shard, _)| (*hosts, *shard));
         let in_key_order = flows.into_iter().flat_map(|(_, shard, flows)| flows.into_iter().map(move |flow| (shard, flow)));
         for (shard, mut flow) in in_key_order {
             let (number, lane) = (inlets[shard].flow(flow.number, &mut link), inlets[shard].lane(flow.lane, &mut link));
             places.resize(link.flow_numbers as usize, None);
             places[number as usize] = Some(index(facts.flows.len()));
+            // Most lanes keep their number, and writing it would miss the cache.
             if lane != flow.lane {
                 flow.facts.lane = lane;
             }
