@@ -9,26 +9,22 @@ use std::cmp::Reverse;
 
 /// Where points disagree, the pairing that most responses fitted wins.
 fn pair_by_votes(flows: &mut Flows) {
-    let mut host_pairs: Vec<_> = flows.by_host_pair().map(|own| (own[0].ends(), own)).collect();
-    host_pairs.sort_unstable_by_key(|(ends, _)| *ends);
-    // Only the flows between the same two hosts compete. They come as a list for each way that has any.
-    let claims_of = |both_ways: &[(_, &[Flow])]| {
-        let mut claims = Vec::new();
-        for (_, senders) in both_ways {
-            let back = both_ways.iter().find(|(_, other)| other[0].key.src == senders[0].key.dst);
-            let answerers = back.map_or(&[][..], |(_, answerers)| answerers);
-            for flow in *senders {
-                for Pairing { votes, src_qpn } in flow.facts().filter_map(|facts| facts.pairing) {
-                    let reverse = answerers.binary_search_by_key(&src_qpn, |answerer| answerer.key.dst_qpn).ok();
-                    claims.push((Reverse(votes), flow.id, src_qpn, reverse.map(|at| answerers[at].id)));
-                }
+    let host_pairs: Vec<&[Flow]> = flows.by_host_pair().collect();
+    let claims_of = |senders: &&[Flow]| {
+        let back = (senders[0].key.dst, senders[0].key.src);
+        let found = host_pairs.binary_search_by_key(&back, |own| (own[0].key.src, own[0].key.dst));
+        let (answerers, mut claims) = (found.map_or(&[][..], |at| host_pairs[at]), Vec::new());
+        for flow in *senders {
+            for Pairing { votes, src_qpn } in flow.facts().filter_map(|facts| facts.pairing) {
+                let reverse = answerers.binary_search_by_key(&src_qpn, |answerer| answerer.key.dst_qpn).ok();
+                claims.push((Reverse(votes), flow.id, src_qpn, reverse.map(|at| answerers[at].id)));
             }
         }
-        claims.sort_unstable();
         claims
     };
-    let claims: Vec<_> = host_pairs.par_chunk_by(|(a, _), (b, _)| a == b).map(claims_of).collect();
-    for (_, id, src_qpn, reverse) in claims.into_iter().flatten() {
+    let mut claims: Vec<_> = host_pairs.par_iter().flat_map_iter(claims_of).collect();
+    claims.par_sort_unstable();
+    for (_, id, src_qpn, reverse) in claims {
         if flows[id].src_qpn.is_some() {
             continue;
         }

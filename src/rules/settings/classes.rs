@@ -54,9 +54,9 @@ fn has_small_writes_alone(flow: &Flow) -> bool {
 
 /// The flows with data that routers may class, in the order of their two hosts.
 fn by_ends(fabric: &Fabric) -> Vec<&Flow> {
-    let mut host_pairs: Vec<_> = fabric.flows.by_host_pair().map(|flows| (flows[0].ends(), flows)).collect();
-    host_pairs.order_by(|(ends, _)| *ends);
-    host_pairs.into_iter().flat_map(|(_, flows)| flows).filter(|flow| has_routable_data(flow)).collect()
+    let mut host_pairs: Vec<&[Flow]> = fabric.flows.by_host_pair().collect();
+    host_pairs.order_by(|flows| flows[0].ends());
+    host_pairs.into_iter().flatten().filter(|flow| has_routable_data(flow)).collect()
 }
 
 /// Flows that only tell their peer where to put bulk data, as NCCL's FIFO does. They may have a class of their own.
